@@ -34,10 +34,6 @@ class Kept:
     conflicts_with: tuple[int, bytes] | None = None
     owed: list[Owed] = field(default_factory=list)
 
-    @property
-    def settled(self):
-        return self.standing != "conflict" and all(each.state in SETTLED for each in self.owed)
-
     def owe(self, now, destinations=DESTINATIONS):
         self.owed += [Owed(self, name, now) for name in destinations]
 
@@ -139,13 +135,21 @@ class Books:
         return 1
 
     def _erase(self, event, state, now):
-        if not (event.settled and event.body):
+        if not (self._settled(event) and event.body):
             return 0
         event.body = b""
         return 1
 
+    def _settled(self, event):
+        """A conflict needs both of its bodies until a person has compared them."""
+        conflicts = [each for each in self.events.values() if each.standing == "conflict"]
+        compared = any(event.id in (each.id, each.conflicts_with[0]) for each in conflicts)
+        return not compared and all(each.state in SETTLED for each in event.owed)
+
     def prune(self, now):
         self._keys = {key: held for key, held in self._keys.items() if held[2] > now}
         for event in list(self.events.values()):
-            if event.settled and max([event.touched_at, *(each.due_at for each in event.owed)]) < now - KEEP_BODIES:
+            old = max([event.touched_at, *(each.due_at for each in event.owed)]) < now - KEEP_BODIES
+            delivered_or_erased = all(each.state == "delivered" for each in event.owed) or not event.body
+            if old and delivered_or_erased and self._settled(event):
                 del self.events[event.id]

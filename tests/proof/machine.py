@@ -196,6 +196,13 @@ class Machine(RuleBasedStateMachine):
         self.confirmed = None
 
     @precondition(lambda self: self.books.events)
+    @rule(erase=st.booleans())
+    def a_person_gives_up_and_a_month_passes(self, erase):
+        for move in ("cancel", "erase") if erase else ("cancel",):
+            self.a_person_acts((move, None), range(len(self.books.events)))
+        self.prune(31 * DAY)
+
+    @precondition(lambda self: self.books.events)
     @rule()
     def all_is_mended_and_everything_gets_through(self):
         self.a_person_acts(("retry", None), range(len(self.books.events)))

@@ -75,6 +75,8 @@ BREAKAGES = {
     "order is ignored": lambda: reworded(deliveries, "_PROMOTE", "ORDER BY blocked, id", "ORDER BY blocked DESC, id"),
     "a crash's claims are forgotten": lambda: reworded(engine, "_ORPHANS", "'running'", "'forgotten'"),
     "undelivered events are pruned": lambda: reworded(pruning, "_PAST_ITS_TIME", SETTLED, "TRUE"),
+    "cancelled events are pruned": lambda: reworded(pruning, "_PAST_ITS_TIME", "e.erased_at IS NOT NULL", "TRUE"),
+    "a conflict's original is pruned": lambda: reworded(pruning, "_PAST_ITS_TIME", "c.conflicts_with = e.id", "FALSE"),
     "an unknown outcome is repeated": lambda: (Destination, "safe_to_repeat", True),
     "an outage fails events": lambda: (settling, "_FINAL", {**settling._FINAL, Outcome.UNREACHABLE: State.FAILED}),
     "a second click acts again": lambda: (actions, "_eligible", without_cutoff),

@@ -26,7 +26,7 @@ async def test_the_words_go_and_the_key_stays(history):
 
 async def test_what_still_waits_is_left_alone(history):
     waiting = [await history.add(state, state) for state in ("pending", "running", "failed", "held")]
-    waiting.append((await history.send("held", body=b"[]")).conflict_id)
+    waiting += [await history.add("compared", "delivered"), (await history.send("compared", body=b"[]")).conflict_id]
     cancelled = await history.add("cancelled", "cancelled")
     erasure = await erasing.plan(history.store, [*waiting, cancelled])
     assert erasure == erasing.Erasure([cancelled], waiting)

@@ -6,7 +6,8 @@ import pytest
 from oncehook.admin.upkeep import retention
 from oncehook.model import Request
 from oncehook.notation.units import DAY, MB
-from oncehook.store import open_store, pruning, rejected
+from oncehook.store import erasing, open_store, pruning, rejected
+from oncehook.store.actions import Deed
 from oncehook.store.batch import Batch, Novelty, key_digest
 from tests.support.gateway import destination, event, source
 from tests.support.waiting import until
@@ -28,7 +29,7 @@ def prune_keys(history):
     return retention.Round(history.store, history.clock, lambda: 90 * DAY).prune_keys()
 
 
-async def test_only_what_is_settled_goes(history):
+async def test_nothing_undelivered_goes(history):
     for state in ("pending", "running", "failed", "held", "delivered", "cancelled"):
         await history.add(state, state)
     await history.send("unwanted", to=())
@@ -38,9 +39,17 @@ async def test_only_what_is_settled_goes(history):
     assert await prune_events(history) == 0
     history.now += 3650 * DAY
     await history.add("young", "delivered")
-    assert await prune_events(history) == 3
-    assert await history.keys() == ["pending", "running", "failed", "held", "half", "young"]
-    assert await history.count("deliveries") == 7
+    assert await prune_events(history) == 2
+    assert await history.keys() == ["pending", "running", "failed", "held", "cancelled", "half", "young"]
+    assert await history.count("deliveries") == 8
+
+
+async def test_a_cancelled_event_goes_only_once_a_person_has_erased_it(history):
+    erased, _ = await history.add("erased", "cancelled"), await history.add("kept", "cancelled")
+    await history.store.change(partial(erasing.erase, event_ids=[erased], deed=Deed("erase", "a test", history.now)))
+    history.now += 31 * DAY
+    await prune_events(history)
+    assert await history.keys() == ["kept"]
 
 
 async def test_all_that_hangs_on_an_event_goes_with_it(history):
@@ -86,18 +95,20 @@ async def test_pruning_an_older_event_later_does_not_lower_the_last_id(history):
     assert (await history.send("next")).event_id > newer
 
 
-async def test_an_open_conflict_outlives_its_original(history):
-    await history.add("a", "delivered")
+async def test_both_sides_of_a_conflict_stay_while_it_is_open(history):
+    original = await history.add("a", "delivered")
     still_open = (await history.send("a", body=b"[1]")).conflict_id
     dismissed = (await history.send("a", body=b"[2]")).conflict_id
     await history.sql("UPDATE events SET standing = 'dismissed' WHERE id = $1", dismissed)
     history.now += 31 * DAY
+    assert await prune_events(history) == 1
+    assert await history.sql("SELECT id FROM events ORDER BY id") == [(original,), (still_open,)]
+    await history.sql("UPDATE events SET standing = 'dismissed' WHERE id = $1", still_open)
     assert await prune_events(history) == 2
-    assert await history.sql("SELECT id FROM events") == [(still_open,)]
 
 
 async def test_what_came_back_to_life_after_it_was_found_stays(history):
-    event_id = await history.add("a", "cancelled")
+    event_id = await history.add("a", "delivered")
     history.now += 91 * DAY
     before = history.now - 30 * DAY
     [(*_, may_go)] = await history.store.read(partial(pruning.events_after, after=0, count=9, before=before))
@@ -208,10 +219,12 @@ def test_a_running_gateway_prunes(new_gateway, location, sink):
     gateway.start(source(extra='reply = { from = "sink" }') + destination(sink), server='keep_bodies = "200ms"')
     assert gateway.send(event("good")).body == b"the answer"
     gateway.send(event("bad"))
+    until(lambda: gateway.states() == {"bad": "failed"})
     gateway.send(event("good", changed=True))
-    until(lambda: gateway.states() == {"bad": "failed", "good": "conflict"} and len(gateway.events()) == 2)
     assert gateway.send(event("good")).verdict == "duplicate_ignored"
     conflict = gateway.events("--state", "conflict")[0]["id"]
-    assert "changed" in gateway.cli("events", "show", conflict)
+    story = gateway.cli("events", "show", conflict)
+    assert "changed" in story
+    assert "One of the two bodies is no longer kept." in story
     gateway.cli("events", "release", conflict)
     assert sink.wait_for(3)[2].json["changed"]

@@ -129,7 +129,7 @@ async def _choose_events(finder: Finder, plan: Plan, selection: Selection) -> No
         plan.ids = erasure.event_ids
         if erasure.waiting:
             plan.left_out = (
-                f"Left out: {len(erasure.waiting):,} undelivered or in conflict. Cancel or dismiss them first."
+                f"Left out: {len(erasure.waiting):,} undelivered or in an open conflict. Cancel or dismiss them first."
             )
 
 

@@ -38,6 +38,8 @@ def print_story(event: Record, config: Path) -> None:
     if event["diff"] is not None:
         say(f"\nDifference from event {event['conflicts_with']}")
         say("\n".join(event["diff"]) or "None in the body; compare their types and queries.", 2)
+    elif event["conflicts_with"]:
+        say(f"\nIt has the key of event {event['conflicts_with']}. One of the two bodies is no longer kept.")
     if event["actions"]:
         say("\nActions")
     for action in event["actions"]:

@@ -7,12 +7,13 @@ from oncehook.store.actions import Deed
 from oncehook.store.batch import Session
 from oncehook.store.queries import id_list
 
+# `|| ''` keeps SQLite from walking every open conflict for each event.
 SETTLED = """
-    (e.standing IS NULL OR e.standing <> 'conflict') AND NOT EXISTS (
-        SELECT 1 FROM deliveries d WHERE d.event_id = e.id AND d.state NOT IN ('delivered', 'cancelled')
-    )
+    (e.standing IS NULL OR e.standing <> 'conflict')
+    AND NOT EXISTS (SELECT 1 FROM events c WHERE c.conflicts_with = e.id AND c.standing || '' = 'conflict')
+    AND NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.event_id = e.id AND d.state NOT IN ('delivered', 'cancelled'))
 """
-"""Holds of an event e that waits for neither a destination nor a person."""
+"""Holds of an event e that waits for no destination, and is neither side of a conflict that a person must compare."""
 
 
 async def survey(session: Session, event_ids: Sequence[int]) -> list[tuple[int, bool]]:

@@ -7,9 +7,16 @@ from oncehook.store.batch import Session
 from oncehook.store.erasing import SETTLED
 from oncehook.store.queries import id_list
 
+# What was cancelled is undelivered, and can still be retried. It stays until a person erases it.
+_MAY_GO = f"""
+    {SETTLED} AND (
+        e.erased_at IS NOT NULL
+        OR NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.event_id = e.id AND d.state = 'cancelled')
+    )
+"""
 # The time counts from the last thing that happened to an event, so that one mended today does not vanish today.
 _PAST_ITS_TIME = f"""
-    e.received_at < $1 AND {SETTLED}
+    e.received_at < $1 AND {_MAY_GO}
     AND NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.event_id = e.id AND d.due_at >= $1)
     AND NOT EXISTS (SELECT 1 FROM actions a WHERE a.event_id = e.id AND a.at >= $1)
 """
@@ -17,8 +24,14 @@ _PAST_ITS_TIME = f"""
 
 async def events_after(session: Session, after: int, count: int, before: Millis) -> list[tuple[int, Millis, int, bool]]:
     """The id, time and size of each of the next events, and whether it may go."""
+    # With the LIMIT outside, PostgreSQL prepares to judge every event, by reading all deliveries first.
     rows = await session.fetch(
-        f"SELECT id, received_at, length(body), {_PAST_ITS_TIME} FROM events e WHERE id > $2 ORDER BY id LIMIT $3",
+        f"""
+        SELECT id, received_at, size, {_PAST_ITS_TIME} FROM (
+            SELECT id, received_at, standing, erased_at, length(body) AS size FROM events
+            WHERE id > $2 ORDER BY id LIMIT $3
+        ) e ORDER BY id
+        """,
         *(before, after, count),
     )
     return [(event_id, received_at, size, bool(may_go)) for event_id, received_at, size, may_go in rows]

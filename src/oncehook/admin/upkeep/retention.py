@@ -38,7 +38,7 @@ class Round:
         return self._started - self._keep()
 
     async def prune_events(self) -> int:
-        """Settled events, and rejected requests. Returns how many events went."""
+        """Events that have run their course, and rejected requests. Returns how many events went."""
         after = count = 0
         while True:
             before = self._before
