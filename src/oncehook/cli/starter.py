@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from oncehook.cli import gateway
 from oncehook.cli.common import DEFAULT_CONFIG, ConfigPath
 from oncehook.model import Problem
 
@@ -45,6 +46,7 @@ handler = "oncehook.starter:show"  # prints each event. To reach n8n, replace th
 def init(
     preset: Annotated[str | None, typer.Option(help="A known sender; see `oncehook presets list`.")] = None,
     url: Annotated[str | None, typer.Option(help="Where to deliver, such as an n8n webhook's URL.")] = None,
+    serve: Annotated[bool, typer.Option("--serve", help="Then run the gateway.")] = False,
     config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
     """Write a starter config, and a .env with its secret."""
@@ -74,7 +76,11 @@ def init(
         config.write_text("\n".join((_SERVER, source, destination)), encoding="utf-8")
     except OSError as error:
         raise Problem(f"Cannot write {error.filename}: {error.strerror}.") from None
-    print(f"Wrote {config}.", *advice, f"Then start the gateway: {command_line('serve', config)}", sep="\n")
+    print(f"Wrote {config}.", *advice, sep="\n", flush=True)
+    if serve:
+        gateway.serve(config=config)
+    else:
+        print(f"Then start the gateway: {command_line('serve', config)}")
 
 
 def _preset_source(preset: str) -> tuple[str, str | None, list[str]]:
