@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from typing import Literal
 
 from fastapi import APIRouter
-from starlette.responses import Response
+from fastapi.responses import Response
 
 from oncehook.admin.moves import Move
 from oncehook.admin.planning import why_nothing

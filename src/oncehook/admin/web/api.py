@@ -5,8 +5,8 @@ import time
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, Path, Query, Security
+from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
-from starlette.responses import StreamingResponse
 
 from oncehook.admin.moves import Move
 from oncehook.admin.overview import Period, overview

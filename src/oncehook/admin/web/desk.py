@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Request
-from starlette.responses import StreamingResponse
+from fastapi.responses import StreamingResponse
 
 from oncehook.admin import exporting, rejections, sending
 from oncehook.admin.finding import Finder

@@ -3,9 +3,9 @@
 import ipaddress
 from urllib.parse import urlencode, urlsplit
 
+from fastapi import Request
+from fastapi.responses import JSONResponse, RedirectResponse, Response
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from oncehook.admin.access import Pass, honours, is_token

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from fastapi import APIRouter
-from starlette.responses import Response
+from fastapi.responses import Response
 
 from oncehook.admin.access import page_url
 from oncehook.admin.finding import LONGEST_TEXT

@@ -3,7 +3,7 @@
 import re
 
 from fastapi import APIRouter
-from starlette.responses import Response
+from fastapi.responses import Response
 
 from oncehook.admin.access import Pass, honours, is_token, issue
 from oncehook.admin.web.guard import cookie_name
