@@ -9,7 +9,7 @@ import time
 import timeit
 
 from benchmarks import rig
-from oncehook.admin.upkeep.tally import Tally
+from oncehook.admin.status.counters import Counters
 from oncehook.model import Event, Job, Keying, Outcome, Result, State, wall_clock
 from oncehook.notation.units import DAY
 from oncehook.store import open_store
@@ -89,7 +89,7 @@ def _counting_micros():
     job = Job(**dict.fromkeys(Job.__struct_fields__) | {"destination": "sink"})
     finish = Finish(job, Result(Outcome.DONE, duration=3), State.DELIVERED, 0, 0)
     batch = Batch(arrivals=[_arrival(0, 0)] * 32, finishes=[finish] * 32)
-    observe = functools.partial(Tally().observe, batch, Written([], [Admission(Novelty.ACCEPTED, 1)] * 32, []))
+    observe = functools.partial(Counters().observe, batch, Written([], [Admission(Novelty.ACCEPTED, 1)] * 32, []))
     return min(timeit.repeat(observe, number=1000, repeat=5)) / 32 * 1000
 
 

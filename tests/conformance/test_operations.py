@@ -68,12 +68,11 @@ SELECTIONS = [
 ]
 
 
-async def test_finding_and_searching_agree(do):
+async def test_searching_with_an_index_and_without(do):
     for selection, wanted in SELECTIONS:
-        assert [each.id for each in await do(queries.find, selection, 10)] == wanted, selection
         assert await do(search.scan, selection, [], await do(search.extent, selection), 10) == wanted, selection
         assert await do(search.scan, selection, [], search.Extent(0, 9, few=False), 10) == wanted, selection
-    assert [each.id for each in await do(queries.find, Selection(), 2, before=4)] == [3, 2]
+    assert [each.id for each in await do(queries.summaries, [2, 3, 99])] == [3, 2]
     assert await do(search.next_in_state, State.FAILED, "sink", 9) == FAILED
     assert sorted(await do(search.holders, [key_digest("orders", "held")])) == [HELD, CONFLICT]
     assert await do(search.time_at, HELD) == NOW + HOUR
@@ -97,8 +96,8 @@ async def test_an_events_story(do):
 
 
 async def test_counts_and_health(do):
-    assert sorted(await do(queries.backlog)) == [("sink", state, False, 1) for state in ("failed", "held", "pending")]
-    assert (await do(queries.open_conflicts), await do(queries.needing_a_person, 10)) == (1, 3)
+    assert sorted(await do(health.backlog)) == [("sink", state, False, 1) for state in ("failed", "held", "pending")]
+    assert (await do(health.count_conflicts), await do(health.needing_a_person, 10)) == (1, 3)
     assert await do(queries.last_ids) == (CONFLICT, WAITING)
     piles = await do(health.piles)
     assert [(each.state, each.oldest_event) for each in piles] == [("failed", 2), ("held", 3), ("pending", 4)]

@@ -8,8 +8,8 @@ import random
 
 import pytest
 
-from oncehook.admin import exporting
-from oncehook.admin.finding import Finder, select
+from oncehook.admin.find import exporting
+from oncehook.admin.find.finder import Finder, select
 from oncehook.model import Problem, Standing, State
 from oncehook.store import actions, open_store, search
 from oncehook.store.actions import Deed
@@ -34,7 +34,7 @@ async def keys(finder, **filters):
 @pytest.mark.parametrize("few", [0, 5000])
 async def test_pages_add_up_to_every_match_however_short_the_time(store, monkeypatch, few):
     monkeypatch.setattr(search, "_FEW", few)
-    monkeypatch.setattr("oncehook.admin.finding._FIRST_WIDTH", 16)
+    monkeypatch.setattr("oncehook.admin.find.finder._FIRST_WIDTH", 16)
     dice, finder = random.Random(5), Finder(store)
     made = [
         arrival(n, b"word%d" % (n % 7), source=dice.choice("ab"), to=dice.sample("xy", n % 3), at=NOW + n * MINUTE)

@@ -1,7 +1,7 @@
 import asyncio
 import functools
 
-from oncehook.admin.running import Runs
+from oncehook.admin.recover.running import Runs
 from oncehook.model import Problem, wall_clock
 from oncehook.store import open_store, runs
 from tests.dashboard.conftest import Api

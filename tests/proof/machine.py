@@ -8,9 +8,9 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from oncehook.admin.finding import Finder
-from oncehook.admin.moves import Move
-from oncehook.admin.recovery import Recovery
+from oncehook.admin.find.finder import Finder
+from oncehook.admin.recover.moves import Move
+from oncehook.admin.recover.recovery import Recovery
 from oncehook.admin.upkeep.retention import Round
 from oncehook.delivery import settling
 from oncehook.delivery.breaker import Breaker

@@ -12,7 +12,6 @@ from oncehook.config import Destination, load
 from oncehook.delivery import settling
 from oncehook.model import Outcome, State
 from oncehook.store import actions, arrivals, deliveries, open_store, pruning
-from oncehook.store.erasing import SETTLED
 from oncehook.store.postgres import PostgresStore
 from oncehook.store.sqlite import engine, writes
 from tests.proof.books import DAY
@@ -74,8 +73,8 @@ BREAKAGES = {
     "a stale claim may finish": lambda: reworded(deliveries, "_NOT_DELIVERED", "claim = $2", "$2 = $2"),
     "order is ignored": lambda: reworded(deliveries, "_PROMOTE", "ORDER BY blocked, id", "ORDER BY blocked DESC, id"),
     "a crash's claims are forgotten": lambda: reworded(engine, "_ORPHANS", "'running'", "'forgotten'"),
-    "undelivered events are pruned": lambda: reworded(pruning, "_PAST_ITS_TIME", SETTLED, "TRUE"),
-    "cancelled events are pruned": lambda: reworded(pruning, "_PAST_ITS_TIME", "e.erased_at IS NOT NULL", "TRUE"),
+    "undelivered events are pruned": lambda: reworded(pruning, "_PAST_ITS_TIME", pruning._UNDELIVERED, "FALSE"),
+    "cancelled events are pruned": lambda: reworded(pruning, "_PAST_ITS_TIME", "e.erased_at IS NULL", "FALSE"),
     "a conflict's original is pruned": lambda: reworded(pruning, "_PAST_ITS_TIME", "c.conflicts_with = e.id", "FALSE"),
     "an unknown outcome is repeated": lambda: (Destination, "safe_to_repeat", True),
     "an outage fails events": lambda: (settling, "_FINAL", {**settling._FINAL, Outcome.UNREACHABLE: State.FAILED}),

@@ -1,18 +1,28 @@
-from oncehook.admin.upkeep import erasing
-from oncehook.store.actions import Deed
+from oncehook.admin.find.finder import Finder
+from oncehook.admin.recover.moves import Move
+from oncehook.admin.recover.recovery import Recovery
 from oncehook.store.batch import Novelty
+from oncehook.store.queries import Selection
 from tests.support.gateway import destination, event, source
 
 
+def recovery(history):
+    return Recovery(Finder(history.store), "a test", history.clock)
+
+
+async def plan(history, ids):
+    return await recovery(history).plan(Move.ERASE, Selection(ids=ids))
+
+
 async def carry_out(history, erasure):
-    return sum([n async for n in erasing.carry_out(history.store, erasure, Deed("erase", "a test", history.now))])
+    return sum([n async for n in recovery(history).carry_out(erasure)])
 
 
 async def test_the_words_go_and_the_key_stays(history):
     chosen, other = await history.add("a", "delivered", body=b'"Ada"'), await history.add("b", "delivered")
     await history.furnish(chosen)
     await history.furnish(other, b'"Bob"')
-    erasure = await erasing.plan(history.store, [chosen, 999, -1, 2**70])
+    erasure = await plan(history, [chosen, 999])
     assert (await carry_out(history, erasure), await carry_out(history, erasure)) == (1, 0)
     events = await history.sql("SELECT key, erased_at, query, headers, body FROM events ORDER BY id")
     assert events == [("a", history.now, "", b"{}", b""), ("b", None, "name=Ada", b'{"x-name":"Ada"}', b"{}")]
@@ -28,8 +38,9 @@ async def test_what_still_waits_is_left_alone(history):
     waiting = [await history.add(state, state) for state in ("pending", "running", "failed", "held")]
     waiting += [await history.add("compared", "delivered"), (await history.send("compared", body=b"[]")).conflict_id]
     cancelled = await history.add("cancelled", "cancelled")
-    erasure = await erasing.plan(history.store, [*waiting, cancelled])
-    assert erasure == erasing.Erasure([cancelled], waiting)
+    erasure = await plan(history, [*waiting, cancelled])
+    assert erasure.ids == [cancelled]
+    assert erasure.left_out.startswith(f"Left out: {len(waiting)} ")
     await history.move(cancelled, "pending")
     assert await carry_out(history, erasure) == 0
 

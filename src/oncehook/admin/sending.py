@@ -5,10 +5,7 @@ import time
 from collections.abc import Mapping
 from datetime import timedelta
 
-from pyreqwest.client import ClientBuilder
-from pyreqwest.exceptions import BuilderError, PyreqwestError
-
-from oncehook.admin.records import NotFound
+from oncehook.admin.find.records import NotFound
 from oncehook.config import Config, Settings
 from oncehook.model import Problem, Reply
 from oncehook.notation.tables import suggest
@@ -29,6 +26,10 @@ async def send_signed(
     config: Config, source: str | None, body: bytes | None, headers: Mapping[str, str], *, times: int, at_once: bool
 ) -> list[Reply]:
     """It is signed for the public URL and sent straight to the listening address. With no body it is a sample."""
+    # The server has no other use for this library, which takes 7 MB.
+    from pyreqwest.client import ClientBuilder
+    from pyreqwest.exceptions import BuilderError, PyreqwestError
+
     settings = config.settings
     if source is None and len(settings.sources) == 1:
         [source] = settings.sources

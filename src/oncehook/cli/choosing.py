@@ -29,7 +29,7 @@ def _selection(
     since: Annotated[str | None, typer.Option(help='Only from this time on: "2h", "2027-01-31 14:00".')] = None,
     until: Annotated[str | None, typer.Option(help="Only before this time.")] = None,
 ) -> "Selection":
-    from oncehook.admin.finding import select
+    from oncehook.admin.find.finder import select
 
     return select(ids or (), state, since, until, source=source, destination=destination, type=kind, key=key, text=text)
 

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from oncehook.admin.words import counted as counted
 from oncehook.model import Problem
 
 if TYPE_CHECKING:
-    from oncehook.admin.finding import Finder
-    from oncehook.admin.records import Mask
-    from oncehook.admin.recovery import Recovery
+    from oncehook.admin.find.finder import Finder
+    from oncehook.admin.find.records import Mask
+    from oncehook.admin.recover.recovery import Recovery
     from oncehook.config import Settings
     from oncehook.store import Store
 
@@ -45,7 +46,7 @@ def with_store(config: Path, work: Callable[["Store"], Awaitable[T]]) -> T:
 
 def finder_on(store: "Store", config: Path) -> "Finder":
     """It reads the rest of the config only if it needs to, and does without where it can."""
-    from oncehook.admin.finding import Finder
+    from oncehook.admin.find.finder import Finder
     from oncehook.config import ConfigError, load_settings
 
     @cache
@@ -57,7 +58,7 @@ def finder_on(store: "Store", config: Path) -> "Finder":
 
     @cache
     def mask() -> "Mask":
-        from oncehook.admin.masking import mask_from_file
+        from oncehook.admin.find.masking import mask_from_file
 
         return mask_from_file(config)
 
@@ -72,7 +73,7 @@ def actor() -> str:
 
 
 def recovery_on(store: "Store", config: Path = DEFAULT_CONFIG) -> "Recovery":
-    from oncehook.admin.recovery import Recovery
+    from oncehook.admin.recover.recovery import Recovery
 
     return Recovery(finder_on(store, config), actor(), store.clock)
 
@@ -83,7 +84,3 @@ def confirm(question: str, yes: bool) -> None:
     if not sys.stdin.isatty():
         raise Problem(f"{question} Nothing was changed. Add --yes to go ahead.")
     typer.confirm(question, abort=True)
-
-
-def counted(count: int, one: str, many: str | None = None) -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -15,7 +15,7 @@ Name = Annotated[str, typer.Argument(help="The destination's name.")]
 @app.command("list")
 def list_destinations(as_json: AsJson = False, config: ConfigPath = DEFAULT_CONFIG) -> None:
     """List destinations with their undelivered work."""
-    from oncehook.admin.destinations import COUNTS, destination_records
+    from oncehook.admin.status.destinations import COUNTS, destination_records
     from oncehook.config import load_settings
 
     settings = load_settings(config)

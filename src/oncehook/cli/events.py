@@ -37,7 +37,7 @@ def list_events(
     """List events, newest first."""
     import time
 
-    from oncehook.admin.records import event_record
+    from oncehook.admin.find.records import event_record
     from oncehook.store.queries import Selection
 
     async def run(store: "Store") -> None:
@@ -65,7 +65,7 @@ def list_events(
 
 
 def _row(summary: "Summary") -> tuple[object, ...]:
-    from oncehook.admin.records import note_on
+    from oncehook.admin.find.records import note_on
 
     received = local_time(summary.received_at)
     return summary.id, received, summary.source, summary.type, summary.key, summary.state, note_on(summary)
@@ -74,8 +74,8 @@ def _row(summary: "Summary") -> tuple[object, ...]:
 @app.command()
 def show(event_id: EventId, as_json: AsJson = False, config: ConfigPath = DEFAULT_CONFIG) -> None:
     """Show an event's story: receipts, body, deliveries, attempts and steps."""
-    from oncehook.admin.masking import mask_from_file
-    from oncehook.admin.records import story_record
+    from oncehook.admin.find.masking import mask_from_file
+    from oncehook.admin.find.records import story_record
     from oncehook.cli.story import print_story
 
     mask = mask_from_file(config)
@@ -90,7 +90,7 @@ def show(event_id: EventId, as_json: AsJson = False, config: ConfigPath = DEFAUL
 @choosing
 def tail(selection: "Selection", as_json: AsJson = False, config: ConfigPath = DEFAULT_CONFIG) -> None:
     """Print events as they arrive, until Ctrl-C."""
-    from oncehook.admin.records import event_record
+    from oncehook.admin.find.records import event_record
     from oncehook.store import queries
 
     async def run(store: "Store") -> None:
@@ -116,7 +116,7 @@ def export(
     config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
     """Write events with their bodies to standard output, newest first."""
-    from oncehook.admin import exporting
+    from oncehook.admin.find import exporting
 
     async def run(store: "Store") -> None:
         async for piece in exporting.export(finder_on(store, config), selection, exporting.Format(form)):
@@ -131,7 +131,7 @@ def export(
 @app.command()
 def actions(limit: Limit = 50, as_json: AsJson = False, config: ConfigPath = DEFAULT_CONFIG) -> None:
     """List what people have done, newest first."""
-    from oncehook.admin.records import action_records
+    from oncehook.admin.find.records import action_records
 
     records = with_store(config, lambda store: store.read(lambda session: action_records(session, limit)))
     if as_json:

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from oncehook.admin.moves import RULES, Move
+from oncehook.admin.recover.moves import RULES, Move
 from oncehook.cli.choosing import EventId, ToDestination, choosing
 from oncehook.cli.common import DEFAULT_CONFIG, AsJson, ConfigPath, Yes, confirm, recovery_on, with_store
 from oncehook.cli.output import print_json, say
 from oncehook.model import Outcome, Problem, Standing
 
 if TYPE_CHECKING:
-    from oncehook.admin.planning import Plan
-    from oncehook.admin.recovery import Recovery
+    from oncehook.admin.recover.planning import Plan
+    from oncehook.admin.recover.recovery import Recovery
     from oncehook.store import Store
     from oncehook.store.queries import Selection
 
@@ -34,7 +34,7 @@ def _help(move: Move) -> str:
 
 
 def _act(move: Move, selection: "Selection", yes: bool, as_json: bool, config: Path, **options: Any) -> None:
-    from oncehook.admin.planning import Options, why_nothing
+    from oncehook.admin.recover.planning import Options, why_nothing
 
     rule, one_conflict = RULES[move], move in _OF_ONE_CONFLICT and len(selection.ids) == 1
 
@@ -117,7 +117,7 @@ def replay(
 
 
 def _send_to_editor(event_id: int, destination: str | None, as_json: bool, config: Path) -> None:
-    from oncehook.admin.records import as_text, require_story
+    from oncehook.admin.find.records import as_text, require_story
     from oncehook.config import load
     from oncehook.model import Result
     from oncehook.n8n.address import WebhookAddress

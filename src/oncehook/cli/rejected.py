@@ -30,7 +30,7 @@ def list_rejected(
     source: OfSource = None, limit: Limit = 50, as_json: AsJson = False, config: ConfigPath = DEFAULT_CONFIG
 ) -> None:
     """List rejected requests, newest first."""
-    from oncehook.admin.records import rejection_record
+    from oncehook.admin.find.records import rejection_record
     from oncehook.store import rejected
 
     found = with_store(config, lambda store: store.read(lambda s: rejected.find(s, limit=limit, source=source)))
@@ -47,9 +47,9 @@ def list_rejected(
 @app.command()
 def show(rejection_id: RejectionId, as_json: AsJson = False, config: ConfigPath = DEFAULT_CONFIG) -> None:
     """Show a rejected request as it came, less its credentials."""
-    from oncehook.admin.masking import mask_from_file
-    from oncehook.admin.records import rejection_record
-    from oncehook.admin.rejections import require_rejection
+    from oncehook.admin.find.masking import mask_from_file
+    from oncehook.admin.find.records import rejection_record
+    from oncehook.admin.recover.rejections import require_rejection
     from oncehook.cli.story import print_content
 
     rejection = with_store(config, lambda store: require_rejection(store, rejection_id))
@@ -65,7 +65,7 @@ def show(rejection_id: RejectionId, as_json: AsJson = False, config: ConfigPath 
 @app.command()
 def explain(rejection_id: RejectionId, as_json: AsJson = False, config: ConfigPath = DEFAULT_CONFIG) -> None:
     """Try the usual mistakes on a rejected request, and print the config change that would let it pass."""
-    from oncehook.admin.rejections import diagnose, require_rejection
+    from oncehook.admin.recover.rejections import diagnose, require_rejection
     from oncehook.config import load
 
     async def run(store: "Store") -> None:
@@ -92,7 +92,7 @@ def reverify(
     config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
     """Admit the rejected requests that pass under the present config, judged as of their arrival."""
-    from oncehook.admin import rejections
+    from oncehook.admin.recover import rejections
     from oncehook.config import load
 
     async def run(store: "Store") -> None:

@@ -4,7 +4,7 @@ import shlex
 from datetime import datetime
 from pathlib import Path
 
-from oncehook.admin.records import Record
+from oncehook.admin.find.records import Record
 from oncehook.cli.output import say
 from oncehook.config.loading import command_line
 from oncehook.model import printable

@@ -7,19 +7,25 @@ from oncehook.store.actions import Deed
 from oncehook.store.batch import Session
 from oncehook.store.queries import id_list
 
-# `|| ''` keeps SQLite from walking every open conflict for each event.
-SETTLED = """
-    (e.standing IS NULL OR e.standing <> 'conflict')
-    AND NOT EXISTS (SELECT 1 FROM events c WHERE c.conflicts_with = e.id AND c.standing || '' = 'conflict')
-    AND NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.event_id = e.id AND d.state NOT IN ('delivered', 'cancelled'))
-"""
-"""Holds of an event e that waits for no destination, and is neither side of a conflict that a person must compare."""
+
+def none_of(rows: str, condition: str) -> str:
+    """NOT EXISTS, in a form that both engines must answer by looking up `rows` for each event.
+
+    Given the choice, PostgreSQL may read a whole table instead, and SQLite may take an index that fits `condition`.
+    """
+    return f"(SELECT count(*) FILTER (WHERE {condition}) FROM {rows}) = 0"
+
+
+DELIVERIES, _CONFLICTS = "deliveries d WHERE d.event_id = e.id", "events c WHERE c.conflicts_with = e.id"
+UNDISPUTED = "coalesce(e.standing, '') <> 'conflict' AND " + none_of(_CONFLICTS, "c.standing = 'conflict'")
+"""Holds of an event e that is neither side of a conflict that a person has yet to compare."""
+_SETTLED = f"{UNDISPUTED} AND " + none_of(DELIVERIES, "d.state NOT IN ('delivered', 'cancelled')")
 
 
 async def survey(session: Session, event_ids: Sequence[int]) -> list[tuple[int, bool]]:
-    """Those that still have their bodies, each with whether it is settled."""
+    """Those that still have their bodies, each with whether it is settled: nothing and nobody waits for it."""
     rows = await session.fetch(
-        f"SELECT id, {SETTLED} FROM events e WHERE id IN ({id_list(event_ids)}) AND erased_at IS NULL ORDER BY id"
+        f"SELECT id, {_SETTLED} FROM events e WHERE id IN ({id_list(event_ids)}) AND erased_at IS NULL ORDER BY id"
     )
     return [(event_id, bool(settled)) for event_id, settled in rows]
 
@@ -29,7 +35,7 @@ async def erase(session: Session, event_ids: Sequence[int], deed: Deed) -> int:
     rows = await session.fetch(
         f"""
         UPDATE events AS e SET erased_at = $1, query = '', headers = $2, body = $3
-        WHERE id IN ({id_list(event_ids)}) AND erased_at IS NULL AND {SETTLED} RETURNING id
+        WHERE id IN ({id_list(event_ids)}) AND erased_at IS NULL AND {_SETTLED} RETURNING id
         """,
         *(deed.at, b"{}", b""),
     )

@@ -1,4 +1,4 @@
-"""What metrics, alerts and the doctor ask the store. None of it reads delivered work beyond a fixed sample."""
+"""What the dashboard, metrics, alerts and the doctor ask. None of it reads delivered work beyond a fixed sample."""
 
 from msgspec import Struct
 
@@ -78,6 +78,37 @@ async def open_conflicts(session: Session) -> list[Conflicts]:
         "SELECT source, count(*), max(id) FROM events WHERE standing = 'conflict' GROUP BY source ORDER BY source"
     )
     return [Conflicts(*row) for row in rows]
+
+
+async def backlog(session: Session) -> list[tuple[str, State, bool, int]]:
+    """How many deliveries are open, by destination, state and whether they are blocked."""
+    rows = await session.fetch(
+        """
+        SELECT destination, state, blocked, count(*) FROM deliveries
+        WHERE state IN ('failed', 'held', 'pending', 'running') AND state <> 'delivered'
+        GROUP BY state, destination, blocked
+        """
+    )
+    return [(destination, State(state), bool(blocked), count) for destination, state, blocked, count in rows]
+
+
+async def count_conflicts(session: Session) -> int:
+    [(count,)] = await session.fetch("SELECT count(*) FROM events WHERE standing = 'conflict'")
+    return int(count)
+
+
+async def needing_a_person(session: Session, most: int) -> int:
+    """Failed and held deliveries and open conflicts, counted no further than `most`."""
+    [(count,)] = await session.fetch(
+        """
+        SELECT count(*) FROM (
+            SELECT 1 FROM deliveries WHERE state IN ('failed', 'held') AND state <> 'delivered'
+            UNION ALL SELECT 1 FROM events WHERE standing = 'conflict' LIMIT $1
+        ) waiting
+        """,
+        most,
+    )
+    return int(count)
 
 
 async def rejections_since(session: Session, since: Millis) -> dict[str, int]:

@@ -4,27 +4,21 @@ from collections.abc import Sequence
 
 from oncehook.model import Millis
 from oncehook.store.batch import Session
-from oncehook.store.erasing import SETTLED
+from oncehook.store.erasing import DELIVERIES, UNDISPUTED, none_of
 from oncehook.store.queries import id_list
 
 # What was cancelled is undelivered, and can still be retried. It stays until a person erases it.
-_MAY_GO = f"""
-    {SETTLED} AND (
-        e.erased_at IS NOT NULL
-        OR NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.event_id = e.id AND d.state = 'cancelled')
-    )
-"""
+_UNDELIVERED = "d.state <> 'delivered' AND (d.state <> 'cancelled' OR e.erased_at IS NULL)"
 # The time counts from the last thing that happened to an event, so that one mended today does not vanish today.
 _PAST_ITS_TIME = f"""
-    e.received_at < $1 AND {_MAY_GO}
-    AND NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.event_id = e.id AND d.due_at >= $1)
-    AND NOT EXISTS (SELECT 1 FROM actions a WHERE a.event_id = e.id AND a.at >= $1)
+    e.received_at < $1 AND {UNDISPUTED} AND {none_of(DELIVERIES, f"{_UNDELIVERED} OR d.due_at >= $1")}
+    AND {none_of("actions a WHERE a.event_id = e.id", "a.at >= $1")}
 """
 
 
 async def events_after(session: Session, after: int, count: int, before: Millis) -> list[tuple[int, Millis, int, bool]]:
     """The id, time and size of each of the next events, and whether it may go."""
-    # With the LIMIT outside, PostgreSQL prepares to judge every event, by reading all deliveries first.
+    # The LIMIT is inside, so that PostgreSQL plans for one window and not for every event.
     rows = await session.fetch(
         f"""
         SELECT id, received_at, size, {_PAST_ITS_TIME} FROM (

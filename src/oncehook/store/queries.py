@@ -1,4 +1,4 @@
-"""Finding events, and the story of one."""
+"""Reading events: what chooses them, their summaries and contents, and the story of one."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -146,25 +146,14 @@ def id_list(ids: Sequence[int]) -> str:
     return ", ".join(str(int(each)) for each in ids)
 
 
-async def find(session: Session, selection: Selection, limit: int, before: int | None = None) -> list[Summary]:
-    """Newest first, starting below the id `before`."""
-    where = Where()
-    terms = [where.events(selection), f"e.id < {where.bind(before or 2**63 - 1)}"]
-    states = [selection.state] if isinstance(selection.state, State) else []
-    if states and states != [State.DELIVERED]:
-        terms.append(
-            f"e.id IN (SELECT event_id FROM deliveries d WHERE {where.deliveries(states, selection.destination)})"
-        )
-    elif states or selection.destination:
-        matching = where.deliveries(states, selection.destination)
-        terms.append(f"EXISTS (SELECT 1 FROM deliveries d WHERE d.event_id = e.id AND {matching})")
+async def summaries(session: Session, event_ids: Sequence[int]) -> list[Summary]:
+    """Newest first."""
     rows = await session.fetch(
         f"""
         SELECT id, received_at, source, key, keying, type, standing, conflicts_with, erased_at,
             (SELECT coalesce(max(number), 1) - 1 FROM receipts WHERE event_id = e.id)
-        FROM events e WHERE {" AND ".join(terms)} ORDER BY id DESC LIMIT {where.bind(limit)}
-        """,
-        *where.values,
+        FROM events e WHERE id IN ({id_list(event_ids)}) ORDER BY id DESC
+        """
     )
     owed = await _deliveries_of(session, [row[0] for row in rows])
     return [
@@ -215,7 +204,7 @@ async def contents(session: Session, event_ids: Sequence[int], most_bytes: int) 
 
 
 async def story(session: Session, event_id: int) -> Story | None:
-    found = await find(session, Selection(ids=[event_id]), 1)
+    found = await summaries(session, [event_id])
     if not found:
         return None
     summary, carried = found[0], await content(session, event_id)
@@ -269,37 +258,6 @@ async def last_ids(session: Session) -> tuple[int, int]:
     """Of events and of deliveries."""
     [(event, delivery)] = await session.fetch("SELECT (SELECT max(id) FROM events), (SELECT max(id) FROM deliveries)")
     return event or 0, delivery or 0
-
-
-async def backlog(session: Session) -> list[tuple[str, State, bool, int]]:
-    """How many deliveries are open, by destination, state and whether they are blocked."""
-    rows = await session.fetch(
-        """
-        SELECT destination, state, blocked, count(*) FROM deliveries
-        WHERE state IN ('failed', 'held', 'pending', 'running') AND state <> 'delivered'
-        GROUP BY state, destination, blocked
-        """
-    )
-    return [(destination, State(state), bool(blocked), count) for destination, state, blocked, count in rows]
-
-
-async def open_conflicts(session: Session) -> int:
-    [(count,)] = await session.fetch("SELECT count(*) FROM events WHERE standing = 'conflict'")
-    return int(count)
-
-
-async def needing_a_person(session: Session, most: int) -> int:
-    """Failed and held deliveries and open conflicts, counted no further than `most`."""
-    [(count,)] = await session.fetch(
-        """
-        SELECT count(*) FROM (
-            SELECT 1 FROM deliveries WHERE state IN ('failed', 'held') AND state <> 'delivered'
-            UNION ALL SELECT 1 FROM events WHERE standing = 'conflict' LIMIT $1
-        ) waiting
-        """,
-        most,
-    )
-    return int(count)
 
 
 async def paused(session: Session) -> dict[str, Millis]:

@@ -127,6 +127,15 @@ async def holders(session: Session, digests: Sequence[bytes]) -> list[int]:
     return [id for (id,) in await session.fetch(sql, *where.values)]
 
 
+async def former_holders(session: Session, key: str, before: Millis) -> list[int]:
+    """Events with this key that are so old that it may have expired, or passed to a later event."""
+    oldest = await time_at(session, 0)
+    if oldest is None or oldest >= before:
+        return []
+    old = await extent(session, Selection(until=before))
+    return [id for (id,) in await session.fetch("SELECT id FROM events WHERE id <= $1 AND key = $2", old.top, key)]
+
+
 async def time_at(session: Session, event_id: int) -> Millis | None:
     rows = await session.fetch("SELECT received_at FROM events WHERE id >= $1 ORDER BY id LIMIT 1", event_id)
     return rows[0][0] if rows else None

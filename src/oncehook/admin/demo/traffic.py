@@ -7,10 +7,10 @@ import math
 import random
 from functools import partial
 
-from oncehook.admin.counting import Counting
 from oncehook.admin.demo.shop import ANSWERS, Message, order
 from oncehook.admin.sending import send_signed
-from oncehook.admin.upkeep.tally import Tally
+from oncehook.admin.status.charting import Increments
+from oncehook.admin.status.counters import Counters
 from oncehook.config import Config
 from oncehook.ingest.endpoint import Endpoint
 from oncehook.model import Job, Millis, Outcome, Problem, Rejected, Request, Result, State
@@ -34,8 +34,8 @@ _ENDS = {Outcome.DONE: State.DELIVERED, Outcome.FAILED: State.FAILED}
 
 class Past:
     def __init__(self, config: Config, store: Store) -> None:
-        self._config, self._store, self._tally = config, store, Tally()
-        self._counting = Counting(self._tally, {})
+        self._config, self._store, self._counters = config, store, Counters()
+        self._counting = Increments(self._counters, {})
         self._endpoints = {name: Endpoint(config, name) for name in config.settings.sources}
         self._dice = random.Random(1)
 
@@ -88,7 +88,7 @@ class Past:
 
     async def _commit(self, batch: Batch) -> list[Job]:
         written = await self._store.write(batch)
-        self._tally.observe(batch, written)
+        self._counters.observe(batch, written)
         return [job for claimed in written.claimed for job in claimed.jobs]
 
     async def _reject(self, session: Session, message: Message, at: Millis) -> None:

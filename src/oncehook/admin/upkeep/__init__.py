@@ -13,10 +13,13 @@ _IMPORTED_AT = time.time_ns()  # before the config was first read
 
 @contextlib.asynccontextmanager
 async def running(gateway: "Gateway") -> AsyncIterator[None]:
-    from oncehook.admin.upkeep.chores import Chores  # commands use this package too, and must start quickly
+    # Commands use this package too, and must start quickly.
+    from oncehook.admin.status.charting import recording
+    from oncehook.admin.upkeep.chores import Chores
 
     chores = Chores(gateway, _IMPORTED_AT)
     try:
-        yield
+        async with recording(gateway):
+            yield
     finally:
         await chores.stop()

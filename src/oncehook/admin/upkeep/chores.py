@@ -5,11 +5,11 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 
+from oncehook.admin.status.counters import counters_of
 from oncehook.admin.upkeep import retention
 from oncehook.admin.upkeep.alerts.watch import Watch
 from oncehook.admin.upkeep.heartbeat import Heartbeat
 from oncehook.admin.upkeep.reloading import Reloader
-from oncehook.admin.upkeep.tally import tally_of
 from oncehook.config import Settings
 from oncehook.gateway import Gateway
 from oncehook.model import Millis
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 class Chores:
     def __init__(self, gateway: Gateway, config_read_after: int) -> None:
-        self._gateway, self._tally = gateway, tally_of(gateway)
+        self._gateway, self._counters = gateway, counters_of(gateway)
         self._reloaded = asyncio.Event()
         work = [
             Reloader(gateway, self._reschedule).follow(config_read_after),
@@ -65,6 +65,6 @@ class Chores:
         return retention.Round(self._gateway.store, self._gateway.clock, keep)
 
     def _note(self, kind: str, count: int) -> None:
-        self._tally.pruned[kind] += count
+        self._counters.pruned[kind] += count
         if count:
             log.info("Pruned old %s: %d.", kind, count)

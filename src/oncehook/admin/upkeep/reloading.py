@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from oncehook.admin.upkeep.tally import tally_of
+from oncehook.admin.status.counters import counters_of
 from oncehook.config import Config, ConfigError, load
 from oncehook.delivery.destinations.handler_pool import import_mistakes
 from oncehook.gateway import Gateway
@@ -26,7 +26,7 @@ Stamp = tuple[int, int, int] | None
 
 class Reloader:
     def __init__(self, gateway: Gateway, on_reload: Callable[[], None]) -> None:
-        self._gateway, self._tally, self._on_reload = gateway, tally_of(gateway), on_reload
+        self._gateway, self._counters, self._on_reload = gateway, counters_of(gateway), on_reload
         self._path = gateway.config.path
         self._files = (self._path, self._path.absolute().parent / ".env")
         self._asked = False
@@ -61,7 +61,7 @@ class Reloader:
             new, put_off = _with_fixed_settings(old, new)
             self._apply(old, new)
         except Exception as error:
-            self._tally.config_problem = old.scrubber.text(str(error))
+            self._counters.config_problem = old.scrubber.text(str(error))
             log.error("The changed config was refused, and the earlier one stays in force.")
             for line in str(error).splitlines() if isinstance(error, Problem) else ():
                 log.error("%s", line)
@@ -69,10 +69,12 @@ class Reloader:
                 log.exception("It could not be loaded.")
             return
         log.info("Reloaded %s.", self._path)
-        self._tally.config_problem = None
+        self._counters.config_problem = None
         if put_off:
-            self._tally.config_problem = f"Restart oncehook for the change to {' and '.join(put_off)} to take effect."
-            log.warning("%s", self._tally.config_problem)
+            self._counters.config_problem = (
+                f"Restart oncehook for the change to {' and '.join(put_off)} to take effect."
+            )
+            log.warning("%s", self._counters.config_problem)
         self._on_reload()
 
     def _apply(self, old: Config, new: Config) -> None:

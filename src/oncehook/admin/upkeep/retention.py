@@ -6,10 +6,11 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from oncehook.model import Clock, Millis
-from oncehook.notation.units import HOUR, MB, SECOND
-from oncehook.store import Store, pruning
+from oncehook.notation.units import DAY, HOUR, MB, SECOND
+from oncehook.store import Store, pruning, runs, tallies
 from oncehook.store.batch import Operation, T
 
+RUNS_KEPT = 7 * DAY
 ROWS_A_STEP = 250
 BYTES_A_STEP = 2 * MB
 USUAL_SHARE_OF_TIME = 0.08
@@ -59,7 +60,7 @@ class Round:
         return count
 
     async def prune_keys(self) -> int:
-        """Expired keys, and the steps and actions that belong to no event. Returns how many keys went."""
+        """Expired keys, and what belongs to no event: steps, actions, tallies and runs. Returns how many keys went."""
         now, count = self._started, 0
         after: bytes | None = b""
         while after is not None:
@@ -71,6 +72,8 @@ class Round:
                 await self._write(partial(pruning.drop_steps, owners=some, before=self._before))
         for ids in _even_portions(await self._read(partial(pruning.old_lone_actions, before=self._before))):
             await self._write(partial(pruning.drop_actions, ids=ids, before=self._before))
+        await self._write(partial(tallies.prune, now=now))
+        await self._write(partial(runs.prune, before=now - RUNS_KEPT))
         return count
 
     async def _read(self, operation: Operation[T]) -> T:

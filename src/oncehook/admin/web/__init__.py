@@ -7,8 +7,7 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 from oncehook.admin.access import admin_token
-from oncehook.admin.counting import counting
-from oncehook.admin.running import Runs
+from oncehook.admin.recover.running import Runs
 from oncehook.gateway import Gateway
 
 if TYPE_CHECKING:
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
 @contextlib.asynccontextmanager
 async def running(gateway: Gateway) -> AsyncIterator["ASGIApp"]:
-    """Gives the ASGI app for the admin port. Its libraries and templates load with the first request."""
+    """Gives the ASGI app for the admin port. Its libraries load with the first request."""
     token = admin_token(gateway.config.path, gateway.config.settings.server)
     runs = Runs(gateway.store, gateway.clock)
     site: ASGIApp | None = None
@@ -29,5 +28,5 @@ async def running(gateway: Gateway) -> AsyncIterator["ASGIApp"]:
             site = site or module.build(gateway, token, runs)
         await site(scope, receive, send)
 
-    async with counting(gateway), contextlib.aclosing(runs):
+    async with contextlib.aclosing(runs):
         yield app

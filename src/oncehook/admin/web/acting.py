@@ -6,9 +6,9 @@ from typing import Literal
 from fastapi import APIRouter
 from fastapi.responses import Response
 
-from oncehook.admin.moves import Move
-from oncehook.admin.planning import why_nothing
-from oncehook.admin.records import iso
+from oncehook.admin.find.records import iso
+from oncehook.admin.recover.moves import Move
+from oncehook.admin.recover.planning import why_nothing
 from oncehook.admin.sending import real_destinations
 from oncehook.admin.web import asking
 from oncehook.admin.web.api import Id

@@ -8,11 +8,11 @@ from fastapi import APIRouter, Header, Path, Query, Security
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 
-from oncehook.admin.moves import Move
-from oncehook.admin.overview import Period, overview
-from oncehook.admin.records import Record, action_records, event_record
-from oncehook.admin.running import new_run_id
+from oncehook.admin.find.records import Record, action_records, event_record
+from oncehook.admin.recover.moves import Move
+from oncehook.admin.recover.running import new_run_id
 from oncehook.admin.sending import real_destinations
+from oncehook.admin.status.overview import Period, overview
 from oncehook.admin.web import answers, asking
 from oncehook.admin.web.desk import AtDesk
 from oncehook.model import Problem

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from oncehook.admin.exporting import Format
-from oncehook.admin.finding import STATES, select
-from oncehook.admin.planning import Options
+from oncehook.admin.find.exporting import Format
+from oncehook.admin.find.finder import STATES, select
+from oncehook.admin.recover.planning import Options
 from oncehook.admin.web.desk import LONGEST_SEARCH_SECONDS
 from oncehook.store.queries import Selection
 

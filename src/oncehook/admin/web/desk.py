@@ -7,13 +7,15 @@ from typing import Annotated
 from fastapi import Depends, Request
 from fastapi.responses import StreamingResponse
 
-from oncehook.admin import exporting, rejections, sending
-from oncehook.admin.finding import Finder
-from oncehook.admin.masking import mask_for
-from oncehook.admin.planning import Plan
-from oncehook.admin.records import Record, as_text, event_record, iso, rejection_record, story_record
-from oncehook.admin.recovery import Recovery
-from oncehook.admin.running import Runs
+from oncehook.admin import sending
+from oncehook.admin.find import exporting
+from oncehook.admin.find.finder import Finder
+from oncehook.admin.find.masking import mask_for
+from oncehook.admin.find.records import Record, as_text, event_record, iso, rejection_record, story_record
+from oncehook.admin.recover import rejections
+from oncehook.admin.recover.planning import Plan
+from oncehook.admin.recover.recovery import Recovery
+from oncehook.admin.recover.running import Runs
 from oncehook.gateway import Gateway
 from oncehook.model import storable
 from oncehook.store import rejected

@@ -7,10 +7,10 @@ from fastapi import APIRouter
 from fastapi.responses import Response
 
 from oncehook.admin.access import page_url
-from oncehook.admin.finding import LONGEST_TEXT
-from oncehook.admin.overview import Period, overview
-from oncehook.admin.records import Record, action_records
+from oncehook.admin.find.finder import LONGEST_TEXT
+from oncehook.admin.find.records import Record, action_records
 from oncehook.admin.sending import real_destinations
+from oncehook.admin.status.overview import Period, overview
 from oncehook.admin.web import asking
 from oncehook.admin.web.api import Id
 from oncehook.admin.web.desk import AtDesk, Desk

@@ -1,5 +1,6 @@
 """From records to pages."""
 
+import asyncio
 import contextlib
 from datetime import datetime, tzinfo
 from pathlib import Path
@@ -11,13 +12,13 @@ from fastapi import Depends, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from oncehook.admin.moves import RULES
-from oncehook.admin.running import new_run_id
+from oncehook.admin.recover.moves import RULES
+from oncehook.admin.recover.running import new_run_id
 from oncehook.admin.web import wording
 from oncehook.admin.web.guard import root_of
 from oncehook.gateway import Gateway
 from oncehook.model import Problem
-from oncehook.store import StoreUnavailable, queries
+from oncehook.store import StoreUnavailable, health
 
 MOST_COUNTED = 1000
 _MOST_FIELDS = 2000
@@ -32,8 +33,6 @@ _templates = Environment(
 )
 _templates.filters |= wording.FILTERS
 _templates.globals |= {"rules": RULES, "most_counted": MOST_COUNTED, "new_run_id": new_run_id}
-for _name in _templates.list_templates():
-    _templates.get_template(_name)  # here, on the importing thread, rather than in the way of intake
 
 
 class View:
@@ -66,10 +65,10 @@ class View:
         signed_in, waiting = hasattr(self.request.state, "actor") and name != "sign-in", 0
         if signed_in:
             with contextlib.suppress(StoreUnavailable):
-                waiting = await self.gateway.store.read(lambda session: queries.needing_a_person(session, MOST_COUNTED))
-        template = _templates.get_template(f"{name}.html")
-        settings = self.gateway.config.settings
-        page = template.render(view=self, signed_in=signed_in, waiting=waiting, settings=settings, **values)
+                waiting = await self.gateway.store.read(lambda session: health.needing_a_person(session, MOST_COUNTED))
+        values |= {"view": self, "signed_in": signed_in, "waiting": waiting, "settings": self.gateway.config.settings}
+        # Templates are compiled when first needed, which is too slow to do in the way of intake.
+        page = await asyncio.to_thread(lambda: _templates.get_template(f"{name}.html").render(values))
         return HTMLResponse(page.encode(errors="backslashreplace"), status)
 
 

@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from oncehook.admin.records import NotFound
-from oncehook.admin.running import Runs
-from oncehook.admin.upkeep import metrics
+from oncehook.admin.find.records import NotFound
+from oncehook.admin.recover.running import Runs
+from oncehook.admin.status import metrics
 from oncehook.admin.web import acting, api, pages, signing_in
 from oncehook.admin.web.guard import Guard, for_scripts, refusal, root_of
 from oncehook.admin.web.rendering import View

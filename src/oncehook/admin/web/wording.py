@@ -7,8 +7,9 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from oncehook.admin.moves import RULES
-from oncehook.admin.records import spread
+from oncehook.admin.find.records import spread
+from oncehook.admin.recover.moves import RULES
+from oncehook.admin.words import counted
 from oncehook.model import printable
 
 MOST_SHOWN = 60_000
@@ -19,10 +20,6 @@ _SPANS = ((86_400_000, "d"), (3_600_000, "h"), (60_000, "min"), (1000, "s"))
 
 def number(count: int) -> str:
     return f"{count:,}"
-
-
-def counted(count: int, one: str, many: str | None = None) -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 def span(millis: int | None) -> str:

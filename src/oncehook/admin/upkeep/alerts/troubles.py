@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from oncehook.admin.access import page_url
 from oncehook.admin.upkeep.alerts.ledger import Trouble
+from oncehook.admin.words import counted
 from oncehook.config import Config, Destination
 from oncehook.delivery.breaker import Breaker, Health
 from oncehook.model import Millis, State
@@ -40,7 +41,7 @@ async def survey(session: Session, rejections_since: Millis) -> Survey:
 
 
 @dataclass(frozen=True)
-class Finder:
+class Lookout:
     config: Config
     now: Millis
 
@@ -97,7 +98,7 @@ class Finder:
         ]
         if count > 1:
             details.append(f"All of them: {self._events(state='conflict', source=source)}")
-        headline = f"{source} has {count:,} open conflict{'' if count == 1 else 's'}"
+        headline = f"{source} has {counted(count, 'open conflict')}"
         return Trouble("conflict", source, headline, details, f"{source} has no open conflict", count, newest)
 
     def _rejections(self, counts: Mapping[str, int]) -> Iterator[Trouble]:
@@ -144,7 +145,7 @@ def _intended_wait(destination: Destination | None) -> Millis:
 
 
 def _deliveries(count: int) -> str:
-    return f"{count:,} {'delivery' if count == 1 else 'deliveries'}"
+    return counted(count, "delivery", "deliveries")
 
 
 def _span(millis: Millis) -> str:

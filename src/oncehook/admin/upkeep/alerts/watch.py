@@ -7,10 +7,10 @@ from functools import partial
 
 from msgspec import json
 
+from oncehook.admin.status.counters import counters_of
 from oncehook.admin.upkeep.alerts import notifying
 from oncehook.admin.upkeep.alerts.ledger import CALM_CHECKS, Ledger, Notice, Trouble
-from oncehook.admin.upkeep.alerts.troubles import Finder, survey
-from oncehook.admin.upkeep.tally import tally_of
+from oncehook.admin.upkeep.alerts.troubles import Lookout, survey
 from oncehook.config.alerts import Alerts
 from oncehook.gateway import Gateway
 from oncehook.model import Millis
@@ -30,7 +30,7 @@ class Watch:
     """The ledger is in the store. A trouble counts as told only once a service has taken the message."""
 
     def __init__(self, gateway: Gateway) -> None:
-        self._gateway, self._tally = gateway, tally_of(gateway)
+        self._gateway, self._counters = gateway, counters_of(gateway)
         self._own = Ledger()  # for a store that cannot write, which each node must tell of by itself
         self._checked_urls: list[str] = []
         self._arrivals: dict[str, int] = {}
@@ -107,17 +107,17 @@ class Watch:
         await self._note_arrivals(alerts, ledger)
         now = gateway.clock()
         found = await gateway.store.read(partial(survey, rejections_since=now - alerts.rejections.span))
-        finder = Finder(config, now)
+        lookout = Lookout(config, now)
         breakers = {name: lane.breaker for name, lane in gateway.dispatcher.lanes.items()}
-        troubles = finder.in_store(found, breakers, self._heard)
-        if self._tally.config_problem:
-            troubles.append(finder.config_trouble())
+        troubles = lookout.in_store(found, breakers, self._heard)
+        if self._counters.config_problem:
+            troubles.append(lookout.config_trouble())
         return ledger, [each for each in troubles if each.cause not in alerts.ignore]
 
     async def _note_arrivals(self, alerts: Alerts, ledger: Ledger) -> None:
         heard, now = {}, self._gateway.clock()
         for source in alerts.quiet:
-            count, known = self._tally.heard_from(source), ledger.heard.get(source, 0)
+            count, known = self._counters.heard_from(source), ledger.heard.get(source, 0)
             if source not in self._heard:
                 last_event = await self._gateway.store.read(partial(health.last_event_at, source=source))
                 heard[source] = max(known, last_event or 0) or now
@@ -138,7 +138,7 @@ class Watch:
     async def _check_store(self, alerts: Alerts, reason: str | None) -> None:
         now, own = self._gateway.clock(), self._own
         watched = reason and "store" not in alerts.ignore
-        troubles = [Finder(self._gateway.config, now).store_trouble(reason)] if reason and watched else []
+        troubles = [Lookout(self._gateway.config, now).store_trouble(reason)] if reason and watched else []
         own.keep_only(alerts)
         own.see(troubles, now)
         if own.sending_until <= now and (notice := own.due(troubles, now, alerts, may_clear=True)):
@@ -150,7 +150,7 @@ class Watch:
     async def _send(self, notice: Notice, alerts: Alerts) -> bool:
         faults = await notifying.notify(alerts.to, notice.title, notice.body, good_news=not notice.news)
         taken = len(alerts.to) - len(faults)
-        self._tally.alerts.update(sent=taken, failed=len(faults))
+        self._counters.alerts.update(sent=taken, failed=len(faults))
         self._failed_tries = 0 if taken else self._failed_tries + 1
         for fault in faults:
             log.error("An alert was not sent%s. %s", "" if taken else ", and will be tried again", fault)

@@ -1,23 +1,24 @@
 """Putting things right: carrying out moves, finishing steps, conflicts and pauses."""
 
+import asyncio
 import functools
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
 from oncehook.admin.courtesy import Courtesy
-from oncehook.admin.finding import Finder
-from oncehook.admin.moves import RULES, Move
-from oncehook.admin.planning import Options, Plan, make_plan, require_destination, settings_of
-from oncehook.admin.records import require_story
+from oncehook.admin.find.finder import Finder
+from oncehook.admin.find.records import require_story
+from oncehook.admin.recover.moves import RULES, Move
+from oncehook.admin.recover.planning import Options, Plan, make_plan, require_destination, settings_of
 from oncehook.delivery.routing import Router
 from oncehook.model import Clock, Event, Problem, Standing, State
 from oncehook.notation.bodies import NOT_JSON, parse_body, parse_json
-from oncehook.store import Store, actions, steps
+from oncehook.store import Store, actions, erasing, steps
 from oncehook.store.actions import Deed
 from oncehook.store.batch import Route, Session, key_digest
 from oncehook.store.queries import Content, Selection, Story, Summary
 
-_CHUNK = 500
+_ROWS_AT_ONCE, _BODIES_AT_ONCE = 500, 200
 
 
 @dataclass(frozen=True)
@@ -38,21 +39,27 @@ class Recovery:
 
     async def carry_out(self, plan: Plan) -> AsyncIterator[int]:
         """Works in small transactions, oldest first, and yields how many things each one changed."""
-        courtesy = Courtesy(self.store)
-        async for changed in self._pieces(plan):
-            yield changed
+        work = {
+            Move.REPLAY: self._replay,
+            Move.RELEASE: self._settle,
+            Move.DISMISS: self._settle,
+            Move.ERASE: self._erase,
+        }.get(plan.move, self._move)
+        courtesy, size = Courtesy(self.store), _BODIES_AT_ONCE if plan.move is Move.ERASE else _ROWS_AT_ONCE
+        for start in range(0, len(plan.ids), size):
+            yield await work(plan, plan.ids[start : start + size])
             await courtesy.rest()
+        if plan.move is Move.ERASE and plan.ids:
+            await self._empty_log()
 
-    async def _pieces(self, plan: Plan) -> AsyncIterator[int]:
-        if plan.move is Move.ERASE:
-            from oncehook.admin.upkeep import erasing
+    async def _erase(self, plan: Plan, ids: Sequence[int]) -> int:
+        return await self.store.change(functools.partial(erasing.erase, event_ids=ids, deed=self.deed(plan.move)))
 
-            async for erased in erasing.carry_out(self.store, erasing.Erasure(plan.ids, []), self.deed(plan.move)):
-                yield erased
-            return
-        work = {Move.REPLAY: self._replay, Move.RELEASE: self._settle, Move.DISMISS: self._settle}
-        for start in range(0, len(plan.ids), _CHUNK):
-            yield await work.get(plan.move, self._move)(plan, plan.ids[start : start + _CHUNK])
+    async def _empty_log(self) -> None:
+        from oncehook.store.sqlite import SqliteStore, file
+
+        if isinstance(self.store, SqliteStore):
+            await asyncio.to_thread(file.empty_log, self.store.path)
 
     async def _move(self, plan: Plan, ids: Sequence[int]) -> int:
         to, original = RULES[plan.move].to, plan.options.original_settings

@@ -1,9 +1,9 @@
 """Each destination's undelivered work."""
 
-from oncehook.admin.records import Record
+from oncehook.admin.find.records import Record
 from oncehook.config import Settings
 from oncehook.model import State
-from oncehook.store import queries
+from oncehook.store import health, queries
 from oncehook.store.batch import Session
 
 COUNTS = ("pending", "blocked", "running", "failed", "held")
@@ -13,7 +13,7 @@ async def destination_records(session: Session, settings: Settings) -> list[Reco
     """One that has left the config is listed for as long as work waits for it."""
     paused = await queries.paused(session)
     counts = {name: dict.fromkeys(COUNTS, 0) for name in settings.destinations}
-    for name, state, blocked, count in await queries.backlog(session):
+    for name, state, blocked, count in await health.backlog(session):
         waiting = blocked and state is State.PENDING
         counts.setdefault(name, dict.fromkeys(COUNTS, 0))["blocked" if waiting else state] += count
     records = []

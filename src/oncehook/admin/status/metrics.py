@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from oncehook.admin.upkeep.tally import BUCKETS, Tally, tally_of
+from oncehook.admin.status.counters import BUCKETS, Counters, counters_of
 from oncehook.gateway import Gateway
 from oncehook.model import Outcome, State
 from oncehook.store import StoreUnavailable, health, queries
@@ -29,8 +29,8 @@ async def render(gateway: Gateway) -> bytes:
         stored = await asyncio.wait_for(gateway.store.read(lambda session: _stored(session, gateway)), _STORE_SECONDS)
     except (StoreUnavailable, TimeoutError):
         stored = []
-    tally, store_up = tally_of(gateway), bool(stored) and not gateway.committer.trouble
-    families = [*_counted(gateway, tally), *stored, *_present(gateway, tally, store_up)]
+    counters, store_up = counters_of(gateway), bool(stored) and not gateway.committer.trouble
+    families = [*_counted(gateway, counters), *stored, *_present(gateway, counters, store_up)]
 
     class Snapshot:
         def collect(self) -> list["Metric"]:
@@ -53,30 +53,30 @@ def _family(name: str, meaning: str, labels: str, values: Mapping[Any, float]) -
     return family
 
 
-def _counted(gateway: Gateway, tally: Tally) -> Iterator["Metric"]:
+def _counted(gateway: Gateway, counters: Counters) -> Iterator["Metric"]:
     # Series start at zero, or Prometheus would miss their first increase.
     sources, destinations = gateway.config.settings.sources, gateway.config.settings.destinations
-    arrivals = dict.fromkeys(itertools.product(sources, Novelty), 0) | tally.arrivals
+    arrivals = dict.fromkeys(itertools.product(sources, Novelty), 0) | counters.arrivals
     yield _family("events_total", "Verified events, by what became of them.", "source result", arrivals)
     counts = gateway.intake.rejections.counts
     rejected = dict.fromkeys(sources, 0) | {source or "": count for source, count in counts.items()}
     yield _family("rejected_total", "Rejected requests. The source is empty for an unknown path.", "source", rejected)
     outcomes = Counter(dict.fromkeys(itertools.product(destinations, _USUAL_OUTCOMES), 0))
-    for (destination, outcome, _), row in tally.attempts.items():
+    for (destination, outcome, _), row in counters.attempts.items():
         outcomes[destination, outcome] += sum(row[:-1])
     yield _family("attempts_total", "Attempts, by their outcome.", "destination outcome", outcomes)
-    yield _durations(tally)
-    pruned = {"events": 0, "keys": 0, **tally.pruned}
+    yield _durations(counters)
+    pruned = {"events": 0, "keys": 0, **counters.pruned}
     yield _family("pruned_total", "What retention has removed.", "kind", pruned)
-    alerts = {"sent": 0, "failed": 0, **tally.alerts}
+    alerts = {"sent": 0, "failed": 0, **counters.alerts}
     yield _family("alerts_total", "Alerts handed to a service, or not.", "result", alerts)
 
 
-def _durations(tally: Tally) -> "Metric":
+def _durations(counters: Counters) -> "Metric":
     from prometheus_client.core import HistogramMetricFamily
 
     rows = defaultdict(list)
-    for (destination, _, _), row in tally.attempts.items():
+    for (destination, _, _), row in counters.attempts.items():
         rows[destination].append(row)
     family = HistogramMetricFamily("oncehook_attempt_seconds", "How long attempts took.", labels=["destination"])
     bounds = [*(str(each / 1000) for each in BUCKETS), "+Inf"]
@@ -106,8 +106,8 @@ async def _stored(session: Session, gateway: Gateway) -> list["Metric"]:
     ]
 
 
-def _present(gateway: Gateway, tally: Tally, store_up: bool) -> Iterator["Metric"]:
+def _present(gateway: Gateway, counters: Counters, store_up: bool) -> Iterator["Metric"]:
     up = {name: not lane.breaker.down_since for name, lane in gateway.dispatcher.lanes.items()}
     yield _family("destination_up", "0 while this node finds a destination down.", "destination", up)
     yield _family("store_up", "0 while the store cannot be read or written.", "", {(): store_up})
-    yield _family("config_current", "0 while the config file is not in force.", "", {(): not tally.config_problem})
+    yield _family("config_current", "0 while the config file is not in force.", "", {(): not counters.config_problem})

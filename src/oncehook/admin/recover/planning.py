@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from oncehook.admin.finding import Finder
-from oncehook.admin.moves import RULES, Move
-from oncehook.admin.records import NotFound, Record
+from oncehook.admin.find.finder import Finder
+from oncehook.admin.find.records import NotFound, Record
+from oncehook.admin.recover.moves import RULES, Move
 from oncehook.config import Settings
 from oncehook.model import Problem, Standing, State
 from oncehook.notation.tables import suggest
-from oncehook.store import actions, queries
+from oncehook.store import actions, erasing, queries
 from oncehook.store.actions import Cutoff, Group, Scope
 from oncehook.store.queries import Selection
 
@@ -110,6 +110,7 @@ async def _choose_events(finder: Finder, plan: Plan, selection: Selection) -> No
         selection = replace(selection, state=plan.states[0])
     if to := plan.options.to:
         require_destination(settings_of(finder), to)
+    waiting = 0
     async for ids in finder.every(selection, before=plan.cutoff.event + 1):
         if to:
             possible = functools.partial(actions.replayable, event_ids=ids, destination=to, cutoff=plan.cutoff)
@@ -121,16 +122,12 @@ async def _choose_events(finder: Finder, plan: Plan, selection: Selection) -> No
             ids = [each.id for each in found if each.source in sources and not each.erased_at]
             if len(ids) < len(found):
                 plan.left_out = "Left out: those that are erased, or whose source is no longer in the config."
+        elif plan.move is Move.ERASE:
+            unerased = await finder.store.read(functools.partial(erasing.survey, event_ids=ids))
+            ids = [event_id for event_id, settled in unerased if settled]
+            if waiting := waiting + len(unerased) - len(ids):
+                plan.left_out = f"Left out: {waiting:,} undelivered or in an open conflict. Cancel or dismiss first."
         plan.ids += ids
-    if plan.move is Move.ERASE:
-        from oncehook.admin.upkeep import erasing
-
-        erasure = await erasing.plan(finder.store, plan.ids)
-        plan.ids = erasure.event_ids
-        if erasure.waiting:
-            plan.left_out = (
-                f"Left out: {len(erasure.waiting):,} undelivered or in an open conflict. Cancel or dismiss them first."
-            )
 
 
 async def why_nothing(finder: Finder, plan: Plan, selection: Selection) -> str:

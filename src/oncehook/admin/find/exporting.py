@@ -9,8 +9,8 @@ from enum import StrEnum
 from msgspec import json
 
 from oncehook.admin.courtesy import Courtesy
-from oncehook.admin.finding import Finder
-from oncehook.admin.records import Record, content_record, event_record
+from oncehook.admin.find.finder import Finder
+from oncehook.admin.find.records import Record, content_record, event_record
 from oncehook.model import storable
 from oncehook.store.queries import Selection
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from oncehook.admin.words import counted
 from oncehook.model import Standing, State
 
 
@@ -31,7 +32,7 @@ class Rule:
         return not self.usual or state in (*self.usual, *self.on_request)
 
     def count(self, number: int) -> str:
-        return f"{number:,} {self.noun[number != 1]}"
+        return counted(number, *self.noun)
 
 
 _DELIVERIES, _CONFLICTS = ("delivery", "deliveries"), ("conflict", "conflicts")

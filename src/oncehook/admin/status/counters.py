@@ -1,4 +1,4 @@
-"""What this process has done since it started, counted as it commits."""
+"""What this process has done since it started, counted as it commits. Metrics, charts and alerts read it."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -12,7 +12,7 @@ BUCKETS: tuple[Millis, ...] = (5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 1
 _NO_ATTEMPT = (Outcome.UNSTARTED, Outcome.EXPIRED)
 
 
-class Tally:
+class Counters:
     def __init__(self) -> None:
         self.arrivals: Counter[tuple[str, Novelty]] = Counter()
         # One row for each destination, outcome and next state: a count for each bucket, then the sum of durations.
@@ -45,12 +45,12 @@ class Tally:
         return sum(self.arrivals[source, novelty] for novelty in Novelty)
 
 
-_tallies: WeakKeyDictionary[Gateway, Tally] = WeakKeyDictionary()
+_kept: WeakKeyDictionary[Gateway, Counters] = WeakKeyDictionary()
 
 
-def tally_of(gateway: Gateway) -> Tally:
+def counters_of(gateway: Gateway) -> Counters:
     """Counting starts with the first call."""
-    if gateway not in _tallies:
-        tally = _tallies[gateway] = Tally()
-        gateway.committer.observers.append(tally.observe)
-    return _tallies[gateway]
+    if gateway not in _kept:
+        counters = _kept[gateway] = Counters()
+        gateway.committer.observers.append(counters.observe)
+    return _kept[gateway]

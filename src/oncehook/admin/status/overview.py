@@ -2,14 +2,14 @@
 
 from enum import StrEnum
 
-from oncehook.admin.destinations import destination_records
-from oncehook.admin.records import Record, iso
-from oncehook.admin.upkeep.tally import tally_of
+from oncehook.admin.find.records import Record, iso
+from oncehook.admin.status.counters import counters_of
+from oncehook.admin.status.destinations import destination_records
 from oncehook.config import Settings
 from oncehook.gateway import Gateway
 from oncehook.model import Millis
 from oncehook.notation.units import DAY, HOUR, MINUTE
-from oncehook.store import queries, tallies
+from oncehook.store import health, tallies
 from oncehook.store.batch import Session
 
 OF_SOURCES = ("accepted", "duplicate", "conflict", "rejected")
@@ -34,7 +34,7 @@ async def overview(gateway: Gateway, period: Period) -> Record:
     since = now - now % grain + grain - step * count
 
     async def read(session: Session) -> tuple[list[Record], int, Totals, dict[tuple[str, int], int]]:
-        waiting = await destination_records(session, settings), await queries.open_conflicts(session)
+        waiting = await destination_records(session, settings), await health.count_conflicts(session)
         return *waiting, await tallies.totals(session, since, step), await tallies.series(session, since, step)
 
     destinations, conflicts, totals, amounts = await gateway.store.read(read)
@@ -46,7 +46,7 @@ async def overview(gateway: Gateway, period: Period) -> Record:
         "held": sum(each["held"] for each in destinations),
         "conflicts": conflicts,
         "store_problem": gateway.committer.trouble and gateway.config.scrubber.text(gateway.committer.trouble),
-        "config_problem": tally_of(gateway).config_problem,
+        "config_problem": counters_of(gateway).config_problem,
         "times": [iso(since + n * step) for n in range(count)],
         "series": series,
         "sources": [_source(settings, name, totals) for name in settings.sources],

@@ -8,7 +8,7 @@ import re
 import secrets
 from collections.abc import AsyncIterator
 
-from oncehook.admin.records import NotFound, Record, iso
+from oncehook.admin.find.records import NotFound, Record, iso
 from oncehook.model import Clock, Problem
 from oncehook.store import Store, StoreUnavailable, runs
 from oncehook.store.runs import Run

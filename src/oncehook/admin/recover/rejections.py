@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
-from oncehook.admin.records import NotFound
-from oncehook.admin.recovery import Recovery
+from oncehook.admin.find.records import NotFound
+from oncehook.admin.recover.recovery import Recovery
 from oncehook.config import Config
 from oncehook.ingest.endpoint import Endpoint
 from oncehook.ingest.intake import admit_fetching

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from oncehook.admin.records import Mask
+from oncehook.admin.find.records import Mask
 from oncehook.config import Config, ConfigError, load, load_settings
 from oncehook.notation.bodies import inflate
 from oncehook.verify.credentials import Credentials

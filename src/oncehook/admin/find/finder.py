@@ -14,7 +14,7 @@ from urllib.parse import quote, quote_plus
 
 from msgspec.structs import replace
 
-from oncehook.admin.records import Mask, parse_time
+from oncehook.admin.find.records import Mask, parse_time
 from oncehook.config import Settings
 from oncehook.model import Millis, Problem, Standing, State, storable
 from oncehook.notation.tables import suggest
@@ -116,7 +116,7 @@ class Finder:
             await asyncio.sleep(_TAIL_SECONDS)
 
     async def summaries(self, ids: Sequence[int]) -> list[Summary]:
-        return await self.store.read(lambda s: queries.find(s, Selection(ids=ids), len(ids))) if ids else []
+        return await self.store.read(lambda s: queries.summaries(s, ids)) if ids else []
 
     async def contents(self, ids: Sequence[int]) -> AsyncIterator[tuple[Summary, Content]]:
         """Newest first, with few bodies in memory at once. Events that have been pruned meanwhile are left out."""
@@ -131,13 +131,21 @@ class Finder:
             left = [id for id in left if id < last]
 
     async def holders(self, key: str) -> list[int]:
-        """The events that hold a key at present in any source, and their conflicts. This takes no search."""
-        settings = self.settings()
-        scopes = {each for name in settings.sources for each in (name, settings.scope_of(name))} if settings else ()
-        return await self.store.read(lambda session: search.holders(session, [key_digest(s, key) for s in scopes]))
+        """The events that have a key in any source, and their conflicts. Only those that outlived it take a search."""
+        if (settings := self.settings()) is None:
+            return []
+        digests = [key_digest(scope, key) for name in settings.sources for scope in {name, settings.scope_of(name)}]
+        # A shorter lifetime than the bodies' would make this a search of everything; `_walk` bounds that in time.
+        lifetime = max(settings.server.keep_bodies, min(map(settings.key_lifetime, settings.sources), default=0))
+        before = self.store.clock() - lifetime
+
+        async def look(session: Session) -> set[int]:
+            return {*await search.holders(session, digests), *await search.former_holders(session, key, before)}
+
+        return sorted(await self.store.read(look), reverse=True)
 
     def _keys_are_indexed(self, source: str | None) -> bool:
-        """Whether each stored event still holds its key, which a window or `key = "none"` undoes."""
+        """Whether a key lasts as long as a delivered event, which a window or `key = "none"` undoes."""
         settings = self.settings()
         if settings is None or (source and source not in settings.sources):
             return False

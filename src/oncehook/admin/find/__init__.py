@@ -1,0 +1,1 @@
+"""Finding events, and showing them with their secrets masked."""

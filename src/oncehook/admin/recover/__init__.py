@@ -1,0 +1,1 @@
+"""Putting things right: a move is planned, shown to a person, and then carried out."""

@@ -1,0 +1,5 @@
+"""Wording that the commands, the pages and the alerts share."""
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
