@@ -88,12 +88,16 @@ documents = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=1000)
+def whole_number(digits):
+    return int(digits) if len(digits) < 1000 else Number(digits)  # Python refuses to convert a long one
+
+
+@settings(max_examples=1000)
 @given(documents, st.sampled_from([b"", b"\xef\xbb\xbf", b" ", b"\xff"]), st.sampled_from([b"", b"\r\n", b"x"]))
 def test_the_fast_parser_agrees_with_the_standard_one(document, before, after):
     body = before + document.encode() + after
     try:
-        expected = json.loads(body, parse_float=Number, parse_constant=Number)
+        expected = json.loads(body, parse_float=Number, parse_int=whole_number, parse_constant=Number)
     except ValueError:
         assert parse_json(body) is NOT_JSON
     else:

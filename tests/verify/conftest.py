@@ -2,6 +2,7 @@ import threading
 
 import pytest
 
+from oncehook.notation import bodies
 from tests.verify.certificates import SenderHost
 
 
@@ -12,3 +13,10 @@ def host(tmp_path):
         yield server
         server.gate.set()
         server.shutdown()
+
+
+@pytest.fixture
+def parsed_sizes(monkeypatch):
+    sizes, parse = [], bodies.parse_json
+    monkeypatch.setattr(bodies, "parse_json", lambda content: sizes.append(len(content)) or parse(content))
+    return sizes

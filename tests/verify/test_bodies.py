@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import hmac
 import json
+from urllib.parse import parse_qs
 
 import pytest
 from hypothesis import given, settings
@@ -15,7 +16,20 @@ from oncehook.model import Keying
 from oncehook.notation import bodies
 from oncehook.verify import Verifier, incoming
 from oncehook.verify.keys import SharedKey
-from tests.verify.sources import NOW, SECRET, URL, event, mac, post, preset, refusal, signed, verifier, with_headers
+from tests.verify.sources import (
+    FORM,
+    NOW,
+    SECRET,
+    URL,
+    event,
+    mac,
+    post,
+    preset,
+    refusal,
+    signed,
+    verifier,
+    with_headers,
+)
 
 LABEL = {"content-type": "multipart/form-data; boundary=b1"}
 FILLER = "x" * 300_000
@@ -65,12 +79,31 @@ def test_a_mailgun_route_with_a_large_attachment():
     assert source.admit(request, NOW).events[0].parsed["subject"] == "Hi"
     assert mac(b"%dt1" % NOW).hex().encode() not in source.mask(request.body[:1000])
     assert refusal(source, replace(request, body=request.body.replace(b"t1", b"t2"))).status == 401
-    assert refusal(source, route(("body-html", FILLER * 15))).status == 413
+    assert refusal(source, route(("body-html", FILLER * 36))).status == 413
 
 
 def test_fields_are_checked_under_the_boundary_that_a_destination_will_use():
     other = with_headers(route(), {"content-type": "multipart/form-data; boundary=b2"})
     assert "boundary" in str(refusal(preset("mailgun"), other))
+
+
+@pytest.mark.parametrize("smuggled", ["&order_id=B&", "&order%5Fid=B&", "&order_id[]=B&"])
+def test_json_that_a_destination_would_read_as_another_form_is_refused(smuggled):
+    source = preset("midtrans")
+    fields = {"order_id": "A", "status_code": "200", "gross_amount": "1.00", "link": "https://a.example/?a=1&b=2"}
+    genuine = with_headers(signed(source, json.dumps(fields).encode()), FORM)
+    assert source.admit(genuine, NOW).events
+    in_json = genuine.body.replace(b"&b=2", smuggled.encode())
+    in_gzip = gzip.compress(genuine.body)
+    in_gzip = in_gzip[:3] + b"\x10" + in_gzip[4:10] + smuggled.encode() + b"\0" + in_gzip[10:]  # as its comment
+    for body in (in_json, in_gzip):
+        assert "as a form" in str(refusal(source, replace(genuine, body=body)))
+
+
+@given(st.lists(st.sampled_from(["a", "b", "&", "=", "+", "%", "%41", "%C3%A9", "%e9", "é", ";", "%2B"])).map("".join))
+def test_a_form_reads_as_the_standard_library_reads_it(form):
+    wanted = parse_qs(form, keep_blank_values=True, errors="surrogateescape")
+    assert bodies.parse_query(form) == {name: ",".join(values) for name, values in wanted.items()}
 
 
 def test_twilio_does_not_sign_multipart():
@@ -82,13 +115,6 @@ def test_twilio_does_not_sign_multipart():
 def test_a_signature_cannot_be_put_into_a_multipart_form():
     with pytest.raises(Problem, match="URL-encoded"):
         signed(preset("vk"), multipart([("event_id", "e1")]))
-
-
-@pytest.fixture
-def parsed_sizes(monkeypatch):
-    sizes, parse = [], bodies.parse_json
-    monkeypatch.setattr(bodies, "parse_json", lambda content: sizes.append(len(content)) or parse(content))
-    return sizes
 
 
 @pytest.mark.parametrize("name", ["adyen", "bitrix24", "mailgun", "microsoft-graph", "midtrans", "sns", "twilio", "vk"])

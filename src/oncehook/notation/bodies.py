@@ -8,7 +8,7 @@ import re
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_to_bytes
 
 import msgspec
 
@@ -21,6 +21,7 @@ MOST_FIELDS = 10_000
 MOST_PARTS = 1000
 NOT_JSON: Any = object()
 _MARKS = b",[{%\\"  # each may start a value or an escape
+_PERCENT = ord("%")
 _PLAINLY_A_FORM = re.compile(rb"[\w.%+\[\]-]+=[!-~]*")
 _FIRST_BOUNDARY = re.compile(rb"(?:\r\n)?--([ -~]{1,200})\r\n(?i:content-)")
 
@@ -116,7 +117,7 @@ def parse_form(content: bytes, headers: Mapping[str, str], limit: int | None = N
             return None
     if FORM not in headers.get("content-type", "").lower() and not _PLAINLY_A_FORM.fullmatch(content):
         return None
-    return _fields(_text(content)) or None
+    return _fields(content) or None
 
 
 def multipart_boundary(content: bytes) -> str | None:
@@ -153,21 +154,26 @@ def _parts(content: bytes, boundary: str, limit: int | None) -> Iterator[tuple[s
 
 
 def _text(data: bytes) -> str:
+    """Bytes that are not UTF-8 are kept, so that ids stay distinct and signatures over them still match."""
     return data.decode("utf-8", "surrogateescape")
 
 
 def parse_query(query: str) -> dict[str, str]:
     """A query's parameters. Repeated ones are joined with commas, so that no copy can hide behind another."""
-    return {name: ",".join(value) if isinstance(value, list) else value for name, value in _fields(query).items()}
+    fields = _fields(query.encode("utf-8", "surrogateescape"))
+    return {name: ",".join(value) if isinstance(value, list) else value for name, value in fields.items()}
 
 
-def _fields(text: str) -> dict[str, Any]:
-    try:
-        # Bytes that are not UTF-8 are kept, so that ids stay distinct and signatures over them still match.
-        pairs = parse_qsl(text, keep_blank_values=True, errors="surrogateescape", max_num_fields=MOST_FIELDS)
-    except ValueError:
+def _fields(form: bytes) -> dict[str, Any]:
+    # parse_qsl takes twice the time, and 80 times a form's size in memory if raw and escaped bytes alternate.
+    if form.count(b"&") >= MOST_FIELDS:
         return {}
-    return _grouped(pairs)
+    pairs = [pair.partition(b"=") for pair in form.replace(b"+", b" ").split(b"&") if pair]
+    return _grouped([(_unescaped(name), _unescaped(value)) for name, _, value in pairs])
+
+
+def _unescaped(data: bytes) -> str:
+    return _text(unquote_to_bytes(data) if _PERCENT in data else data)
 
 
 def _grouped(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

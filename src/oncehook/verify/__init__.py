@@ -11,11 +11,13 @@ from oncehook.verify.catalog import preset_names
 from oncehook.verify.describe import PresetInfo, preset_info
 from oncehook.verify.diagnosis import Finding, explain
 from oncehook.verify.fetching import FetchNeeded
+from oncehook.verify.incoming import Costly
 from oncehook.verify.sender import Sender
 from oncehook.verify.signing import can_send_to, sign_for
 from oncehook.verify.verifier import Verdict, Verifier
 
 __all__ = [
+    "Costly",
     "FetchNeeded",
     "Finding",
     "PresetInfo",

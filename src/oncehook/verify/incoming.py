@@ -1,11 +1,24 @@
 """A request while it is being judged."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import unquote_plus
 
 from oncehook.model import Rejected, Request
-from oncehook.notation.bodies import GZIP_MAGIC, OverLimit, inflate, multipart_boundary, parse_content
+from oncehook.notation.bodies import FORM, GZIP_MAGIC, OverLimit, inflate, multipart_boundary, parse_content
 from oncehook.notation.paths import UNPARSED, Scope
+from oncehook.notation.units import KB, MB
+
+# However they are crafted, these take a few milliseconds.
+QUICK_TO_PARSE = 8 * KB
+QUICK_TO_HASH = MB
+_LONGEST_LABEL = KB
+_FORM_NAME = re.compile(r"&([\w%+. -]++)[=\[]", re.ASCII)
+
+
+class Costly(Exception):
+    """Raised only to a caller in a hurry: a stranger may have sent the request, and finding out could take long."""
 
 
 class TooLarge(Rejected):
@@ -17,18 +30,24 @@ class TooLarge(Rejected):
 class Incoming(Scope):
     """Parses the body only when asked, so that most forged requests cost one hash and no more."""
 
-    __slots__ = ("content", "is_form", "limit", "request")
+    __slots__ = ("content", "hurried", "is_form", "limit", "request")
     content: bytes  # the body, inflated; set by `parsed`
     is_form: bool  # likewise
 
     def __init__(
-        self, request: Request, headers: Mapping[str, str], values: Mapping[str, str], limit: int | None = None
+        self,
+        request: Request,
+        headers: Mapping[str, str],
+        values: Mapping[str, str],
+        limit: int | None = None,
+        hurried: bool = False,
     ) -> None:
         self.request = request
         self.headers = headers
         self.raw_query = request.url.partition("?")[2]
         self.values = values
         self.limit = limit  # on what is parsed or inflated, for as long as a stranger may have sent it
+        self.hurried = hurried
         self.body = UNPARSED
         self._query = self.item = self.digest = None
 
@@ -37,31 +56,47 @@ class Incoming(Scope):
             body = self.request.body
             self.content = content = self.inflated(body) if body[:2] == GZIP_MAGIC else body
             if self.limit:
-                self._check_boundary(content)
-            try:
-                self.body, self.is_form = parse_content(content, self.headers, self.limit)
-            except OverLimit as over:
-                raise TooLarge(over.limit) from None
+                self._parse_for_check(content, self.limit)
+            else:
+                self.body, self.is_form = parse_content(content, self.headers)
         return self.body
 
     def inflated(self, data: bytes) -> bytes:
         try:
-            return inflate(data, self.limit)
+            return inflate(data, min(self.limit, QUICK_TO_PARSE) if self.limit and self.hurried else self.limit)
         except OverLimit as over:
-            raise TooLarge(over.limit) from None
+            raise (Costly() if self.hurried else TooLarge(over.limit)) from None
 
     def assume(self, parsed: Any, is_form: bool) -> None:
         """Take the body as already parsed."""
         self.body, self.content, self.is_form = parsed, self.request.body, is_form
 
-    def _check_boundary(self, content: bytes) -> None:
-        """A destination goes by the label, and under another boundary would read other fields than were checked."""
-        if boundary := multipart_boundary(content):
-            from multipart import parse_options_header  # type: ignore[import-untyped]
+    def _parse_for_check(self, content: bytes, limit: int) -> None:
+        """A destination goes by Content-Type, which nobody signs. It must not read other fields than were checked."""
+        if self.hurried and len(content) > QUICK_TO_PARSE:
+            raise Costly
+        label, sent = self.headers.get("content-type", ""), self.request.body
+        if (boundary := multipart_boundary(content)) and not _names_boundary(label, boundary):
+            raise Rejected("the body is multipart, and Content-Type does not name its boundary")
+        try:
+            fields, is_form = parse_content(content, self.headers, limit)
+        except OverLimit:
+            raise TooLarge(limit) from None
+        # The label alone is no ground for refusal: some senders do call their JSON a form.
+        if FORM in label.lower() and isinstance(fields, dict) and (content is not sent or not is_form):
+            for name in set(_FORM_NAME.findall(sent.decode("latin-1"))):
+                if unquote_plus(name).partition("[")[0].strip() in fields:
+                    raise Rejected(f"Content-Type calls the body a form, and as a form it has another {quoted(name)}")
+        self.body, self.is_form = fields, is_form
 
-            label = self.headers.get("content-type", "")
-            if label.lower().count("boundary=") > 1 or parse_options_header(label)[1].get("boundary") != boundary:
-                raise Rejected("the body is multipart, and Content-Type does not name its boundary")
+
+def _names_boundary(label: str, boundary: str) -> bool:
+    from multipart import parse_options_header  # type: ignore[import-untyped]
+
+    if len(label) > _LONGEST_LABEL or label.lower().count("boundary=") > 1:
+        return False
+    kind, options = parse_options_header(label)
+    return bool(kind.startswith("multipart/") and options.get("boundary") == boundary)
 
 
 def as_sent(text: str) -> bytes:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from msgspec import Struct
 
 from oncehook.model import Event, Rejected, Reply, Request
+from oncehook.notation.bodies import GZIP_MAGIC
 from oncehook.notation.paths import Scope
 from oncehook.notation.secrets import Secret
 from oncehook.notation.tables import Mistake
@@ -14,11 +15,11 @@ from oncehook.verify.credentials import Credentials, restore
 from oncehook.verify.custom import FunctionCheck
 from oncehook.verify.events import Deferred, EventMaker
 from oncehook.verify.fetching import Fetcher, FetchNeeded
-from oncehook.verify.incoming import Incoming, TooLarge, quoted
+from oncehook.verify.incoming import QUICK_TO_HASH, QUICK_TO_PARSE, Costly, Incoming, quoted
 from oncehook.verify.replies import Replier
 from oncehook.verify.sender import Sender
-from oncehook.verify.settings import Handshake
-from oncehook.verify.signatures import SignatureCheck
+from oncehook.verify.settings import Handshake, is_public
+from oncehook.verify.signatures import MOST_SIGNATURES, SignatureCheck
 from oncehook.verify.templates import Conditions, Text
 
 LONGEST_PING = 4096
@@ -49,6 +50,11 @@ class Verifier:
         self._credentials = Credentials(sender, self.secrets)
         self._make_events = EventMaker(sender, self._credentials, deferred).make
         self._limit = int(sender.max_unverified) if sender.checked and not sender.addresses else None
+        # A user's function may keep state, and so must see each request once.
+        self._may_hurry = bool(self._limit and not sender.verifier)
+        # A public key hashes the body anew for each signature that the request offers.
+        public = self.signatures and any(is_public(each.signature.algorithm[0]) for each in self.signatures.schemes)
+        self._quick_to_hash = QUICK_TO_HASH // MOST_SIGNATURES if public else QUICK_TO_HASH
         self._aliases = {alias.lower(): name.lower() for alias, name in sender.header_aliases.items()}
 
         self._event_methods = frozenset(each.upper() for each in sender.methods)
@@ -105,13 +111,17 @@ class Verifier:
         self.secrets += [text.strip() for text in texts]
         return texts
 
-    def admit(self, request: Request, now: float, confirm: bool = True) -> Verdict:
+    def admit(self, request: Request, now: float, confirm: bool = True, hurried: bool = False) -> Verdict:
         """Judge a request whose header names are in lower case. Raises only Rejected or FetchNeeded.
 
-        Without `confirm`, a handshake's URL is not called.
+        Without `confirm`, a handshake's URL is not called. If `hurried`, it raises Costly rather than spend long on a
+        request that has passed no check yet.
         """
         headers = self._with_aliases(request.headers) if self._aliases else request.headers
-        incoming = Incoming(request, headers, self.values, self._limit)
+        hurried = hurried and self._may_hurry
+        if hurried and len(request.url) > QUICK_TO_PARSE:
+            raise Costly
+        incoming = Incoming(request, headers, self.values, self._limit, hurried)
         try:
             if self.sender.addresses:
                 check_address(request.address, self.sender.addresses)
@@ -125,6 +135,8 @@ class Verifier:
                 incoming.limit = None
             if self._require_first:
                 _insist(self._require_first, incoming)
+            if hurried and incoming.limit and len(request.body) > self._quick_to_hash:
+                raise Costly
             key = self.signatures.check(incoming, now).material if self.signatures else b""
             incoming.limit = None
             if self._require_last:
@@ -187,14 +199,15 @@ class Verifier:
 
     def _is(self, handshake: Handshake, incoming: Incoming) -> bool:
         request, method, matches = incoming.request, handshake.method, handshake.matches
-        if matches and (len(request.body) > LONGEST_PING or not matches.regex.fullmatch(request.body)):
+        body = request.body
+        if matches and (len(body) > LONGEST_PING or not matches.regex.fullmatch(body)):
+            return False
+        # Anyone can send an unsigned one, so it must be one that is quick to read.
+        if not handshake.signed and (len(body) + len(incoming.raw_query) > LONGEST_PING or body[:2] == GZIP_MAGIC):
             return False
         if not (request.method == method.upper() if method else request.method in self._event_methods):
             return False
-        try:
-            return handshake.when is None or handshake.when.unmet(incoming) is None
-        except TooLarge:  # no handshake is that large, but an event may be
-            return False
+        return handshake.when is None or handshake.when.unmet(incoming) is None
 
     def _shake(
         self, handshake: Handshake, replier: Replier, incoming: Incoming, key: bytes, now: float, confirm: bool
