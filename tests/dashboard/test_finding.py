@@ -10,11 +10,13 @@ import pytest
 
 from oncehook.admin.find import exporting
 from oncehook.admin.find.finder import Finder, select
+from oncehook.config import load_settings
 from oncehook.model import Problem, Standing, State
 from oncehook.store import actions, open_store, search
 from oncehook.store.actions import Deed
 from oncehook.store.queries import Selection
-from tests.support.stores import NOW, accept, arrival, claim, finish
+from tests.support.gateway import source
+from tests.support.stores import DAY, NOW, accept, arrival, claim, finish
 
 MINUTE = 60_000
 
@@ -75,6 +77,15 @@ async def test_pages_add_up_to_every_match_however_short_the_time(store, monkeyp
         assert [each.id for each in found + page.events] == [e.id for e in everything if matches(e, selection)]
 
 
+async def test_a_key_finds_an_undelivered_event_that_has_outlived_it(store, tmp_path):
+    (tmp_path / "oncehook.toml").write_text(source(to=[]))
+    finder, now = Finder(store, lambda: load_settings(tmp_path / "oncehook.toml")), store.clock()
+    for age in (200, 1):
+        at = now - age * DAY
+        await accept(store, arrival("k", at=at, keep=90 * DAY), arrival(age, at=at), now=at)
+    assert await keys(finder, key="k") == ["k", "k"]
+
+
 async def test_text_is_found_however_the_sender_spelled_it(store):
     bodies = {
         "plain": '{"name":"Иван","mail":"Ann+1@Example.com"}'.encode(),
@@ -131,7 +142,13 @@ async def test_exports_keep_text_as_text(store):
 
 @pytest.mark.parametrize(
     ("typed", "fault"),
-    [({"state": "faild"}, "failed"), ({"since": "soon"}, "not a time"), ({"key": ""}, "empty"), ({"text": " "}, "200")],
+    [
+        ({"state": "faild"}, "failed"),
+        ({"since": "soon"}, "not a time"),
+        ({"key": ""}, "empty"),
+        ({"text": " "}, "200"),
+        ({"ids": [2**63]}, "no event"),
+    ],
 )
 def test_a_mistyped_filter_is_named(typed, fault):
     with pytest.raises(Problem, match=fault):

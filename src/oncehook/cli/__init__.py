@@ -1,6 +1,7 @@
 """The `oncehook` command. Each command imports what it needs when it runs, so that all of them start quickly."""
 
 import contextlib
+import io
 import os
 import sys
 
@@ -13,6 +14,7 @@ app = typer.Typer(
     help="Verify webhooks, record each event once, and deliver it until the work is done.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"max_content_width": 120},
     pretty_exceptions_enable=False,  # they can print local variables, and so secrets
     rich_markup_mode=None,
 )
@@ -34,6 +36,8 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a sender's text need not fit the terminal's encoding
     code = _run()
     if "pyreqwest" in sys.modules:
         # Its thread cannot be stopped, and aborts the process if it wakes while the interpreter shuts down.

@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from oncehook.store.queries import Selection
 
 AnyState = StrEnum("AnyState", [each.value for each in (*State, *Standing)])  # type: ignore[misc]
-EventId = Annotated[int, typer.Argument(metavar="ID", min=1, max=2**62, help="An event's id, from `events list`.")]
+EventId = Annotated[int, typer.Argument(metavar="ID", help="An event's id, from `events list`.")]
 ToDestination = Annotated[str | None, typer.Option(help="Only for this destination.")]
 
 
 def _selection(
-    ids: Annotated[list[int] | None, typer.Argument(metavar="[ID]...", min=1, max=2**62, help="Events, by id.")] = None,
+    ids: Annotated[list[int] | None, typer.Argument(metavar="ID", help="Events, by id.")] = None,
     state: Annotated[AnyState | None, typer.Option(case_sensitive=False, help="Only those in this state.")] = None,
     source: Annotated[str | None, typer.Option(help="Only from this source.")] = None,
     destination: ToDestination = None,

@@ -25,7 +25,7 @@ DEFAULT_CONFIG = Path("oncehook.toml")
 ConfigPath = Annotated[Path, typer.Option("--config", "-c", envvar="ONCEHOOK_CONFIG", help="The config file.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
-Limit = Annotated[int, typer.Option("--limit", "-n", min=1, max=2**62, help="At most this many, newest first.")]
+Limit = Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="At most this many, newest first.")]
 
 
 def with_store(config: Path, work: Callable[["Store"], Awaitable[T]]) -> T:

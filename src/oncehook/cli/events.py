@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Find events, and put their deliveries right.", no_args_is_help=True)
 app.add_typer(recovering.app)
 
-Before = Annotated[int | None, typer.Option(metavar="ID", min=1, max=2**62, help="Start below this id.")]
+Before = Annotated[int | None, typer.Option(metavar="ID", min=1, help="Start below this id.")]
 _PAGE = 2000
 
 
@@ -30,7 +30,7 @@ def list_events(
     selection: "Selection",
     limit: Limit = 50,
     before: Before = None,
-    seconds: Annotated[float, typer.Option(min=0, help="How long to search for --text.")] = 10,
+    seconds: Annotated[float, typer.Option(min=0, help="How many seconds to search for --text.")] = 10,
     as_json: AsJson = False,
     config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
@@ -112,7 +112,9 @@ def tail(selection: "Selection", as_json: AsJson = False, config: ConfigPath = D
 @choosing
 def export(
     selection: "Selection",
-    form: Annotated[Literal["jsonl", "csv"], typer.Option("--format", case_sensitive=False)] = "jsonl",
+    form: Annotated[
+        Literal["jsonl", "csv"], typer.Option("--format", case_sensitive=False, help="JSON Lines, or CSV.")
+    ] = "jsonl",
     config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
     """Write events with their bodies to standard output, newest first."""
@@ -138,5 +140,5 @@ def actions(limit: Limit = 50, as_json: AsJson = False, config: ConfigPath = DEF
         for record in records:
             print_json(record)
     else:
-        columns = ("at", "actor", "action", "event", "detail")
-        print_table([each.upper() for each in columns], [[record[each] for each in columns] for record in records])
+        rows = [(local_time(e["at"]), e["actor"], e["action"], e["event"], e["detail"]) for e in records]
+        print_table(("AT", "ACTOR", "ACTION", "EVENT", "DETAIL"), rows)

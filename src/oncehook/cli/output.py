@@ -38,8 +38,10 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], widest
         print("  ".join(padded).rstrip())
 
 
-def local_time(at: Millis) -> str:
-    return f"{datetime.fromtimestamp(at / 1000):%Y-%m-%d %H:%M:%S}"
+def local_time(at: Millis | str) -> str:
+    """Of a time from the store, or of one from a record, which is in ISO 8601."""
+    moment = datetime.fromisoformat(at) if isinstance(at, str) else datetime.fromtimestamp(at / 1000)
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def _cell(value: object, widest: int) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from oncehook.admin.recover.moves import RULES, Move
+from oncehook.admin.words import either
 from oncehook.cli.choosing import EventId, ToDestination, choosing
 from oncehook.cli.common import DEFAULT_CONFIG, AsJson, ConfigPath, Yes, confirm, recovery_on, with_store
 from oncehook.cli.output import print_json, say
@@ -28,8 +29,8 @@ _OF_ONE_CONFLICT = {
 
 def _help(move: Move) -> str:
     rule = RULES[move]
-    states = f" It takes {rule.noun[1]} that are {' or '.join(rule.usual)}" if rule.usual else ""
-    others = f"; --state takes {' or '.join(rule.on_request)} ones" if rule.on_request else ""
+    states = f" It takes {rule.those(rule.usual)}" if rule.usual else ""
+    others = f"; --state takes {either(rule.on_request)} ones" if rule.on_request else ""
     return f"{rule.meaning}{states}{others}{'.' if states else ''}"
 
 

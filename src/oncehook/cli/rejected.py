@@ -16,6 +16,7 @@ from oncehook.cli.common import (
     with_store,
 )
 from oncehook.cli.output import local_time, print_json, print_table, say
+from oncehook.model import printable
 
 if TYPE_CHECKING:
     from oncehook.store import Store
@@ -57,7 +58,7 @@ def show(rejection_id: RejectionId, as_json: AsJson = False, config: ConfigPath 
     if as_json:
         print_json(record)
         return
-    say(f"Rejected with {rejection.status} at {local_time(rejection.received_at)}: {rejection.reason}")
+    say(f"Rejected with {rejection.status} at {local_time(rejection.received_at)}: {printable(rejection.reason)}")
     say(f"\n  {record['method']} {record['path']} from {record['address']}")
     print_content(record)
 
@@ -72,7 +73,7 @@ def explain(rejection_id: RejectionId, as_json: AsJson = False, config: ConfigPa
         rejection = await require_rejection(store, rejection_id)
         findings = await diagnose(store, load(config), rejection)
         if not as_json:
-            say(f"Rejected with {rejection.status}: {rejection.reason}")
+            say(f"Rejected with {rejection.status}: {printable(rejection.reason)}")
         for finding in findings:
             if as_json:
                 print_json({"cause": finding.cause, "fix": finding.fix})
@@ -85,7 +86,7 @@ def explain(rejection_id: RejectionId, as_json: AsJson = False, config: ConfigPa
 
 @app.command()
 def reverify(
-    ids: Annotated[list[int] | None, typer.Argument(metavar="[ID]...", min=1, help="Default: all of them.")] = None,
+    ids: Annotated[list[int] | None, typer.Argument(metavar="ID", min=1, help="Requests, by id. Default: all.")] = None,
     source: OfSource = None,
     yes: Yes = False,
     as_json: AsJson = False,
@@ -101,7 +102,7 @@ def reverify(
             await rejections.require_rejection(store, rejection_id)
         passing, failing = await rejections.sort_out(recovery, loaded, ids or (), source)
         for each in failing if ids and not as_json else ():
-            say(f"Request {each.rejection_id} is still rejected: {each.reason}")
+            say(f"Request {each.rejection_id} is still rejected: {printable(each.reason or '')}")
         if passing:
             confirm(f"Admit and deliver the {counted(len(passing), 'request')} that now pass?", yes or bool(ids))
         tally = {"accepted": 0, "duplicate": 0, "conflict": 0}

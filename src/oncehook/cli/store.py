@@ -16,13 +16,14 @@ app = typer.Typer(help="Move the store to PostgreSQL.", no_args_is_help=True)
 @app.command()
 def copy(
     file: Annotated[Path, typer.Argument(help="The SQLite store, such as oncehook.db. It is only read.")],
-    config: ConfigPath = DEFAULT_CONFIG,
     as_json: AsJson = False,
+    config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
     """Copy an SQLite store, whole, into the empty PostgreSQL database that server.store names."""
     import asyncio
 
     from oncehook.config import load_server
+    from oncehook.config.loading import command_line
     from oncehook.store import require_postgres
 
     url = load_server(config).store.database()
@@ -37,7 +38,7 @@ def copy(
             print_json({"table": table, "rows": rows})
         return
     print_table(("TABLE", "ROWS"), [(table, f"{rows:,}") for table, rows in counts.items()])
-    say("Every row was read back, and is the same as in the file. Start the gateway: oncehook serve")
+    say(f"Every row was read back, and is the same as in the file. Start the gateway: {command_line('serve', config)}")
     say(f"Do not serve from {file} again: its pending deliveries would be made twice.")
 
 

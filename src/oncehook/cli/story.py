@@ -1,11 +1,10 @@
 """An event's story, as text."""
 
 import shlex
-from datetime import datetime
 from pathlib import Path
 
 from oncehook.admin.find.records import Record
-from oncehook.cli.output import say
+from oncehook.cli.output import local_time, say
 from oncehook.config.loading import command_line
 from oncehook.model import printable
 
@@ -25,10 +24,10 @@ def print_story(event: Record, config: Path) -> None:
     say("\nReceipts")
     for receipt in event["receipts"]:
         kind = "verified" if receipt["number"] == 1 else f"copy {receipt['number']}, ignored"
-        say(f"{_when(receipt['received_at'])}  {kind}, from {receipt['address']} to {receipt['source']}", 2)
+        say(f"{local_time(receipt['received_at'])}  {kind}, from {receipt['address']} to {receipt['source']}", 2)
     say(f"\nRequest\n  {event['method']} {'?' + printable(event['query']) if event['query'] else ''}")
     if event["erased_at"]:
-        say(f"Its query, headers and body were erased at {_when(event['erased_at'])}.", 2)
+        say(f"Its query, headers and body were erased at {local_time(event['erased_at'])}.", 2)
     else:
         print_content(event)
     for delivery in event["deliveries"]:
@@ -44,11 +43,11 @@ def print_story(event: Record, config: Path) -> None:
         say("\nActions")
     for action in event["actions"]:
         detail = f" ({action['detail']})" if action["detail"] else ""
-        say(f"{_when(action['at'])}  {action['action']}{detail} by {action['actor']}", 2)
+        say(printable(f"{local_time(action['at'])}  {action['action']}{detail} by {action['actor']}"), 2)
     if choices := _choices(event):
         say("\nWhat you can do")
         for purpose, words in choices:
-            say(f"{purpose + ':':24}{command_line(f'events {words}', config)}", 2)
+            say(printable(f"{purpose + ':':24}{command_line(f'events {words}', config)}"), 2)
 
 
 def print_content(record: Record) -> None:
@@ -64,22 +63,24 @@ def _print_delivery(delivery: Record) -> None:
     if delivery["waits_for"]:
         remark = f", waiting for event {delivery['waits_for']} with the same order_by value"
     elif delivery["report_due_at"]:
-        remark = f", taken by the workflow, which is to report back by {_when(delivery['report_due_at'])}"
+        remark = f", taken by the workflow, which is to report back by {local_time(delivery['report_due_at'])}"
     elif delivery["next_attempt_at"]:
-        remark = ", the destination is paused" if delivery["paused"] else f", due {_when(delivery['next_attempt_at'])}"
+        remark = (
+            ", the destination is paused" if delivery["paused"] else f", due {local_time(delivery['next_attempt_at'])}"
+        )
     say(f"\nDelivery to {delivery['destination']}: {delivery['state']}{remark}")
     say(f"Idempotency-Key {delivery['idempotency_key']}", 2)
     for attempt in delivery["history"]:
         status = f" {attempt['status']}" if attempt["status"] else ""
         ending = f"{attempt['outcome']}{status} in {attempt['duration_ms']} ms"
-        say(f"{_when(attempt['started_at'])}  attempt {attempt['number']}: {ending}", 2)
+        say(f"{local_time(attempt['started_at'])}  attempt {attempt['number']}: {ending}", 2)
         if attempt["explanation"]:
             say(attempt["explanation"].rstrip(), 6)
         for line in attempt["answer"].splitlines():
             say(f"> {line}", 6)
     for step in delivery["steps"]:
         ending = "started, not finished" if step["result"] is None else f"done, {step['result'][:200]}"
-        say(f"{_when(step['started_at'])}  step {step['name']}: {ending}", 2)
+        say(printable(f"{local_time(step['started_at'])}  step {step['name']}: {ending}"), 2)
     explained = delivery["history"] and (delivery["history"][-1]["explanation"] or "").startswith(
         delivery["note"] or ""
     )
@@ -100,7 +101,3 @@ def _choices(event: Record) -> list[tuple[str, str]]:
         ("It all did happen", f"done {number}"),
         ("Give up", f"cancel {number}"),
     ]
-
-
-def _when(iso: str) -> str:
-    return f"{datetime.fromisoformat(iso).astimezone():%Y-%m-%d %H:%M:%S}"

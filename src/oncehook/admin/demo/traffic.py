@@ -35,7 +35,7 @@ _ENDS = {Outcome.DONE: State.DELIVERED, Outcome.FAILED: State.FAILED}
 class Past:
     def __init__(self, config: Config, store: Store) -> None:
         self._config, self._store, self._counters = config, store, Counters()
-        self._counting = Increments(self._counters, {})
+        self._increments = Increments(self._counters, {})
         self._endpoints = {name: Endpoint(config, name) for name in config.settings.sources}
         self._dice = random.Random(1)
 
@@ -51,7 +51,7 @@ class Past:
             copies += list(order(_FIRST_ORDER + n, surcharge=490))[:1] if age == _CONFLICTING else []
             await self._deliver(await self._receive(messages, at), age, at)
             await self._receive(copies, at + 5 * SECOND)
-            rest = Batch([partial(tallies.add, counts=self._counting.take(), now=at)])
+            rest = Batch([partial(tallies.add, counts=self._increments.take(), now=at)])
             if self._dice.random() < 0.04:
                 rest.operations.append(partial(self._reject, message=self._dice.choice(messages), at=at))
             await self._store.write(rest)

@@ -14,7 +14,7 @@ from urllib.parse import quote, quote_plus
 
 from msgspec.structs import replace
 
-from oncehook.admin.find.records import Mask, parse_time
+from oncehook.admin.find.records import Mask, NotFound, parse_time
 from oncehook.config import Settings
 from oncehook.model import Millis, Problem, Standing, State, storable
 from oncehook.notation.tables import suggest
@@ -48,6 +48,8 @@ def select(
         if not 0 < len(text.strip()) <= LONGEST_TEXT:
             raise Problem(f"Search for 1 to {LONGEST_TEXT} characters.")
         names["text"] = text.strip()
+    if odd := [each for each in ids if not 0 < each < 2**63]:
+        raise NotFound(f"There is no event {odd[0]}.")
     # An unset shell variable must not widen a choice to every event.
     if empty := [name for name, value in names.items() if value == ""]:
         raise Problem(f"The {empty[0]} to look for is empty.")

@@ -1,9 +1,10 @@
 """The things that a person can do to events, and what each is called."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from oncehook.admin.words import counted
+from oncehook.admin.words import counted, either
 from oncehook.model import Standing, State
 
 
@@ -30,6 +31,10 @@ class Rule:
 
     def takes(self, state: str) -> bool:
         return not self.usual or state in (*self.usual, *self.on_request)
+
+    def those(self, states: Sequence[State | Standing]) -> str:
+        """What it acts on, in words."""
+        return f"{self.noun[1]} that are {either('open' if each is Standing.CONFLICT else each for each in states)}"
 
     def count(self, number: int) -> str:
         return counted(number, *self.noun)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from oncehook.admin.find.finder import Finder
 from oncehook.admin.find.records import NotFound, Record
 from oncehook.admin.recover.moves import RULES, Move
+from oncehook.admin.words import either
 from oncehook.config import Settings
 from oncehook.model import Problem, Standing, State
 from oncehook.notation.tables import suggest
@@ -59,8 +60,7 @@ async def make_plan(finder: Finder, move: Move, selection: Selection, options: O
     if options.original_settings and move is not Move.RETRY:
         raise Problem("Only a retry can use the original settings.")
     if selection.state and not rule.takes(selection.state) and not options.to:
-        allowed = " or ".join((*rule.usual, *rule.on_request))
-        raise Problem(f"`{move}` is for {rule.noun[1]} that are {allowed}, not {selection.state}.")
+        raise Problem(f"`{move}` is for {rule.those((*rule.usual, *rule.on_request))}, not {selection.state}.")
     cutoff = _parse_cutoff(options.as_of) if options.as_of else Cutoff(*await finder.store.read(queries.last_ids))
     plan = Plan(move, options, [selection.state] if selection.state else rule.usual, cutoff)
     if plan.of_deliveries:
@@ -139,9 +139,9 @@ async def why_nothing(finder: Finder, plan: Plan, selection: Selection) -> str:
         states.append(f"event {each.id} is {each.state}{remark}")
     rule, text = RULES[plan.move], "; ".join(states) or "there is no such event"
     if plan.states and not plan.options.to:
-        text += f", and this acts on {rule.noun[1]} that are {' or '.join(plan.states)}"
+        text += f", and this acts on {rule.those(plan.states)}"
     if rule.on_request and not selection.state:
-        text += f". Give the state to act on {' or '.join(rule.on_request)} ones"
+        text += f". Give the state to act on {either(rule.on_request)} ones"
     return f"Nothing was changed: {text}. {plan.left_out or ''}".strip()
 
 

@@ -82,6 +82,10 @@ addEventListener("hashchange", signInFromLink);
 addEventListener("DOMContentLoaded", () => {
   signInFromLink();
   keepFresh();
+  // On a phone, these rows are wider than the screen.
+  for (const each of document.querySelectorAll("[aria-current]")) {
+    each.parentElement.scrollLeft = each.getBoundingClientRect().right + 40 - innerWidth;
+  }
   if (location.hash === "#q") document.getElementById("q")?.focus();
 });
 addEventListener("click", ({ target }) => {
