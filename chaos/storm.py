@@ -106,6 +106,13 @@ class Storm:
     async def fail_syncs(self):
         await self._start_failing_syncs()
         self._syncs_fail.unlink()
+        if self._gave_up():
+            self.dealt["restart after a failed sync of the database"] += 1
+            await self.kill()
+
+    def _gave_up(self):
+        """As it must if the failure strikes halfway through a checkpoint."""
+        return self.gateway.process.poll() == 1 and "The disk failed to write" in self.gateway.log[-3000:]
 
     async def kill_while_syncs_fail(self):
         """The restart may then find a commit in the log that its writer took for failed."""
@@ -119,7 +126,7 @@ class Storm:
         def unsynced():
             return self.senders.last_confirmed > sent_before
 
-        await self._until_refused(unless=unsynced)
+        await self._until_refused(unless=lambda: unsynced() or self._gave_up())
         if unsynced():
             self.faults.append("a request got a 200 while no sync could succeed")
 

@@ -14,6 +14,7 @@ from oncehook.store import deliveries
 from oncehook.store.base import Store, StoreUnavailable
 from oncehook.store.batch import Admission, Arrival, Batch, Operation, Session, T, Written
 from oncehook.store.sqlite import file
+from oncehook.store.sqlite.checkpoints import Checkpoints
 from oncehook.store.sqlite.session import SqliteSession, run_to_end
 from oncehook.store.sqlite.thread import WriterThread
 from oncehook.store.sqlite.writes import accept, write_batch
@@ -46,18 +47,20 @@ class SqliteStore(Store):
         version = file.version_of(self.path)
         if serving:
             opened.callback(os.close, file.lock_for_serving(self.path))
+            opened.callback(os.close, descriptor := os.open(self.path, os.O_RDONLY))
         elif version < file.VERSION:
             state = "is in an older format" if version else "does not exist yet"
             raise Problem(f"The store {self.path} {state}. Start the gateway once: oncehook serve")
         self._writer = opened.enter_context(contextlib.closing(file.connect(self.path)))
-        self._thread = opened.enter_context(contextlib.closing(WriterThread()))
         if serving:
             file.migrate(self._writer)
+            self._checkpoints = Checkpoints(self.path, self._writer, descriptor)
+            opened.callback(self._checkpoints.close)
             # Only one server has the file, so whatever is running now belongs to a dead one.
             self._orphans = [Job(*row) for row in self._writer.execute(_ORPHANS)]
+        self._thread = opened.enter_context(contextlib.closing(WriterThread()))
         self.id, self.digest_key = self._writer.execute("SELECT id, digest_key FROM store").get
         self._writer.pragma("cache_size", -16_000)
-        self._writer.pragma("wal_autocheckpoint", 4000)
         self._writer.pragma("journal_size_limit", 64 * 1024**2)
         self._writer.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)  # or a bound LIMIT has its query compiled anew
         self._writer.set_busy_timeout(0)  # the event loop never waits for the lock
@@ -90,6 +93,7 @@ class SqliteStore(Store):
 
     def _commit(self) -> None:
         self._writer.execute("COMMIT")
+        self._checkpoints.after_commit()
 
     def _recover(self) -> None:
         with contextlib.suppress(apsw.Error):
