@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import select
 import socket
 import time
 from collections.abc import Callable
@@ -134,10 +135,13 @@ def slow_and_idle_clients(bench):
     assert 74 < first + seconds_until_closed(idle) < 85
 
 
-@trial(shuts_out=True)
+@trial()
 def open_connections(bench):
-    lines = [bench.open() for _ in range(8500)]
-    assert 503 in until(lambda: answered(lines))
+    lines = [bench.open() for _ in range(11_000)]
+    poll = select.poll()
+    for line in lines:
+        poll.register(line, select.POLLIN)
+    assert len(poll.poll(2000)) > 0, "none was dropped to make room"
 
 
 @trial()

@@ -2,12 +2,14 @@
 
 import contextlib
 import http.client
+import resource
 import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from oncehook.ingest.connection import MOST_CONNECTIONS
 from tests.support.gateway import destination, event, signed, source
 from tests.support.waiting import until
 
@@ -161,3 +163,11 @@ def test_too_much_waiting_for_the_store_is_refused_at_once(shop):
     accepted = {str(n) for n, each in enumerate(sent) if each.result().status == 200}
     assert 0 < len(accepted) < 12
     assert shop.states().keys() == accepted
+
+
+def test_idle_connections_cannot_shut_out_a_sender(shop, connect):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, MOST_CONNECTIONS + 1000), hard))
+    for _ in range(MOST_CONNECTIONS):
+        connect().sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+    assert shop.send(event("real")).verdict == "accepted"

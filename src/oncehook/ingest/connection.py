@@ -1,7 +1,7 @@
 """uvicorn's HTTP protocol, with the limits that it lacks."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
@@ -10,6 +10,7 @@ LARGEST_HEAD = 64 * 1024
 MOST_HEADERS = 200  # each takes far more memory than its bytes
 MOST_PIPELINED = 64
 MOST_CONNECTIONS = 10_000
+DROPPED_FOR_ROOM = 1000
 REQUEST_SECONDS = 10
 BYTES_FOR_ONE_MORE_SECOND = 16 * 1024
 IDLE_SECONDS = 75  # longer than proxies keep an idle connection, so that they close first
@@ -51,11 +52,12 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._seconds_left: float = REQUEST_SECONDS
+        self._seconds_waited = 0
         self._receiving = True
         self._bytes_without_body = 0
         self._upgrading = False
         self._output = _OneWrite(transport)
-        if len(self.connections) > MOST_CONNECTIONS:
+        if len(self.connections) > MOST_CONNECTIONS and not self._make_room():
             self._refuse(503)
 
     def data_received(self, data: bytes) -> None:
@@ -73,7 +75,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._receiving, self._seconds_left = True, REQUEST_SECONDS
+        self._receiving, self._seconds_left, self._seconds_waited = True, REQUEST_SECONDS, 0
 
     def on_headers_complete(self) -> None:
         if self._bytes_without_body > LARGEST_HEAD:  # the read may hold the start of the body too
@@ -111,14 +113,27 @@ class Connection(HttpToolsProtocol):
         elif self.flow.read_paused and not self.transport.is_closing():
             self.flow.resume_reading()  # and no timer for idleness, which `tick` covers at less cost
 
-    def tick(self) -> None:
+    def _waits_for_us(self) -> bool:
         being_answered = self.cycle is not None and not self.cycle.response_complete and not self.flow.write_paused
-        if being_answered and (self.pipeline or not self._receiving or not self.cycle.more_body):
+        return being_answered and bool(self.pipeline or not self._receiving or not self.cycle.more_body)
+
+    def tick(self) -> None:
+        if self._waits_for_us():
             return
+        self._seconds_waited += 1
         # Credit for bytes sent earlier does not let a client fall silent for long.
         self._seconds_left = min(self._seconds_left, IDLE_SECONDS) - 1
         if self._seconds_left < 0:
             self.transport.abort()
+
+    def _make_room(self) -> bool:
+        """Drop the clients that have kept us waiting longest, or one of them could hold every place."""
+        others = cast("set[Connection]", self.connections - {self})
+        dawdling = sorted([each for each in others if not each._waits_for_us()], key=lambda each: -each._seconds_waited)
+        for each in dawdling[:DROPPED_FOR_ROOM]:
+            self.connections.discard(each)
+            each.transport.abort()
+        return bool(dawdling)
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """The parser skips the body of a request with `Upgrade` (Java sends h2c), so it reads it again without."""
