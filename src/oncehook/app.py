@@ -51,7 +51,10 @@ async def serve(config: Config, on_ready: Callable[[Gateway], None]) -> None:
             on_ready(gateway)
             await stop.wait()
             gateway.dispatcher.stop_claiming()
-            log.info("Stopping, once %d attempts have ended. Signal again to stop now.", gateway.dispatcher.in_flight)
+            if attempts := gateway.dispatcher.in_flight:
+                log.info("Stopping, once the attempts under way (%d) have ended. Signal again to stop now.", attempts)
+            else:
+                log.info("Stopping.")
         gateway.intake.rejections.flush()
         await gateway.dispatcher.finish_in_flight()
 

@@ -5,6 +5,7 @@ from oncehook.delivery.settling import hand_back
 from oncehook.model import Job, Outcome, Reply, State
 from oncehook.store import actions, deliveries, queries, reports
 from oncehook.store.batch import Batch, Claim
+from oncehook.store.committer import Committer
 from tests.support.stores import DEED, NOW, accept, arrival, ask, claim, ending, finish, keys, move, rows, states
 
 
@@ -159,3 +160,14 @@ async def test_a_report_takes_a_waiting_delivery_over(store):
     await finish(store, await report(Outcome.DONE))
     assert await report(Outcome.DONE) is None
     assert (await states(store), await rows(store, "SELECT outcome FROM attempts")) == ({"a": "delivered"}, [("done",)])
+
+
+async def test_observers_are_not_told_of_a_finish_that_was_fenced_off(store):
+    await accept(store, arrival("taken over"), arrival("own"))
+    taken_over, own = await claim(store)
+    await finish(store, taken_over, state=State.HELD)
+    committer, told = Committer(store, lambda: NOW), []
+    committer.observers.append(lambda batch, _: told.extend(each.job.key for each in batch.finishes))
+    committer.finish([ending(taken_over, State.FAILED), ending(own, State.FAILED)])
+    await committer.drain()
+    assert (told, await states(store)) == (["own"], {"taken over": "held", "own": "failed"})

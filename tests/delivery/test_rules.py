@@ -4,6 +4,7 @@ import itertools
 
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from oncehook.config import Destination
 from oncehook.delivery.breaker import Breaker, Health
@@ -91,3 +92,19 @@ def test_no_span_holds_more_than_the_rate(count, span, gaps):
     passed = [now for now in itertools.accumulate(gaps) if pacer.allows(1, now)]
     assert all(later - earlier >= span for earlier, later in zip(passed, passed[count:], strict=False))
     assert len(passed) >= min(count, len(gaps))
+
+
+def lane_after(count, duration, outcome=Outcome.DONE, size=0):
+    lane, job = Lane("sink", Destination(concurrency=8)), replace(new_job(), body=b"x" * size)
+    for _ in range(count):
+        lane.started([job], 1000)
+        lane.ended(job, Result(outcome, duration=duration), 1000)
+    return lane
+
+
+def test_only_a_quick_destination_gets_jobs_ahead():
+    assert [lane_after(1000, duration).claim(1000).count - 8 for duration in (0, 4, 16, 500)] == [256, 32, 0, 0]
+    assert lane_after(3, 0).claim(1000).count == 8 + 2
+    assert lane_after(1000, 0).claim(2000).count == 8
+    assert lane_after(1000, 0, Outcome.UNKNOWN).claim(1000).count == 8
+    assert lane_after(1000, 0, size=1_000_000).claim(1000).count == 8 + 8

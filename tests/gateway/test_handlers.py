@@ -1,5 +1,6 @@
 """Python handlers in their own processes."""
 
+import signal
 import textwrap
 
 import pytest
@@ -155,3 +156,11 @@ def test_what_a_handler_returns_is_the_callers_answer(gateway, start):
     assert gateway.send(event("good", rate=0.15)).json == {"shop": "Mugs", "discount": 0.15}
     refusal = gateway.send(event("expired"))
     assert (refusal.status, refusal.body) == (422, b"expired")
+
+
+def test_a_handler_that_leaves_the_config_leaves_no_process(start):
+    gateway = start("def handle(event): note(os.getpid())")
+    gateway.send(event("e"))
+    gateway.wait_for(e="delivered")
+    gateway.configure(source(to=[])).process.send_signal(signal.SIGHUP)
+    until(lambda: int(effects(gateway)[0]) not in gateway.children())

@@ -172,3 +172,13 @@ def test_a_caller_is_not_shown_a_failure_nor_kept_waiting_for_nothing(gateway, s
     gateway.start(source(extra='reply = { from = "sink", within = "1h" }') + destination(sink, 'when = "body.wanted"'))
     assert gateway.send(event("fails", wanted=True)).json == {"ok": True, "status": "pending"}
     assert gateway.send(event("unwanted")).verdict == "accepted"
+
+
+def test_a_new_event_does_not_make_a_waiting_retry_forgotten(gateway, sink):
+    sink.answer = lambda arrival: 500 if len(sink.arrivals) == 1 else 200
+    gateway.start(source() + destination(sink, 'idempotent = true\nretry = ["1s"]'))
+    gateway.send(event("first"))
+    until(lambda: sink.arrivals)
+    for n in range(5):
+        gateway.send(event(n))
+    until(lambda: sink.ids.count("first") == 2)

@@ -16,6 +16,7 @@ from msgspec import msgpack
 M = TypeVar("M")
 _HEAD = 4
 _PR_SET_PDEATHSIG = 1
+_NICENESS = 5  # a quarter of a core that the server also wants
 _encode = msgpack.Encoder().encode
 
 
@@ -106,6 +107,15 @@ def join_server() -> socket.socket:
         signal.signal(stop, lambda *_: None)
     if sys.platform == "linux":  # elsewhere the closing of the socket ends it
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _yield_to_intake()
     if os.getppid() != server:
         sys.exit()
     return socket.socket(fileno=descriptor)
+
+
+def _yield_to_intake() -> None:
+    """When processors are short, senders are answered first. Threads that start later inherit this."""
+    with contextlib.suppress(OSError):  # a sandbox may forbid it
+        os.nice(_NICENESS)
+        if sys.platform == "linux":  # waking up no longer interrupts the server, so work gathers into batches
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -36,6 +36,10 @@ class Crew:
 
     def configure(self, config: Config) -> None:
         self._config = config
+        for post, destination in self._posts.items():
+            successor = config.settings.destinations.get(post)
+            if successor is None or bool(successor.handler) != bool(destination.handler):
+                self._retire(post)
         self._posts = {}
         self._staff({name: (name, each) for name, each in config.settings.destinations.items()}, config.scrubber)
         texts = {name: snapshots.snapshot(config, name) for name in config.settings.destinations}
@@ -68,6 +72,12 @@ class Crew:
             else:
                 for_worker[post] = assignment
         self._worker.configure(for_worker)
+
+    def _retire(self, post: str) -> None:
+        if self._posts[post].handler:
+            self._handlers[post].retire()
+        else:
+            self._worker.retire(post)
 
     def _report(self, tag: Tag, result: Result) -> None:
         self._on_results([(tag, result)])

@@ -12,7 +12,7 @@ from oncehook.delivery.crew import Crew
 from oncehook.delivery.lane import Lane
 from oncehook.delivery.settling import hand_back, settle, settle_apart, settle_orphan, settle_overdue
 from oncehook.delivery.tickets import Ticket
-from oncehook.model import Clock, Job, Millis, Outcome, Problem, Result, Tag
+from oncehook.model import Clock, Job, Millis, Outcome, Problem, Result, State, Tag
 from oncehook.store import Store, StoreUnavailable, deliveries, reports
 from oncehook.store.batch import Batch, Finish, Session, Written
 from oncehook.store.committer import Committer
@@ -20,19 +20,20 @@ from oncehook.store.committer import Committer
 log = logging.getLogger(__name__)
 _LONGEST_SLEEP = 10_000  # so that a change of the system's clock is noticed
 _PRUNE_MARKERS_SECONDS = 3600
+MOST_BYTES_IN_ALL = 64 * 1024**2  # past it, a destination still gets one attempt at a time
 
 
 class Dispatcher:
     def __init__(self, store: Store, committer: Committer, clock: Clock) -> None:
         self.lanes: dict[str, Lane] = {}
         self._store, self._committer, self._clock = store, committer, clock
-        self._expecting: set[Lane] = set()  # the lanes that have work in the store, due or not
+        self._expecting: set[Lane] = set()  # lanes to look at; the others wait for an alarm or a result
         self._running: dict[Tag, tuple[Lane, Job]] = {}
         self._earlier_settings: dict[Tag, Destination] = {}  # of the running jobs that have a revision
         self._crew = Crew(store, committer, clock, self._take_results, self._take_probe)
         self._background = Background()
-        self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_at: Millis = 0
+        self._alarms: dict[str, tuple[Millis, asyncio.TimerHandle]] = {}
+        self._bytes = 0  # of the running jobs' bodies
         self._claiming = False
 
     def configure(self, config: Config) -> None:
@@ -86,30 +87,40 @@ class Dispatcher:
             return finish
 
         finish = await self._committer.perform(record)
-        if finish:  # its claim is spent, so this writes nothing; it lets the planner and the observers know
-            self._committer.finish([finish])
+        if finish:
+            self._follow_up([finish])
+            self._committer.wake()
+            self._committer.tell(Batch(finishes=[finish], now=now), Written([], [], []))
         return finish is not None
 
     def plan(self, batch: Batch) -> None:
         if not self._claiming:
             return
         now = batch.now
-        # Whatever the batch touches may become due in it; the claim's answer gives the true time.
-        touched = {route.destination for arrival in batch.arrivals for route in arrival.routes}
-        touched.update([finish.job.destination for finish in batch.finishes])
-        for name in touched:
-            self._expect(name, 0)
-        for lane in tuple(self._expecting):
-            ready_at = lane.ready_at(now)
-            if ready_at is None or ready_at > now:
-                continue
+        self._follow_up(batch.finishes)
+        names = {route.destination for arrival in batch.arrivals for route in arrival.routes}
+        arriving = [self.lanes[name] for name in names if name in self.lanes]
+        caught_up = {lane: lane.due_at for lane in arriving if lane.is_caught_up(now)}
+        for name in names:
+            self._expect(name, now)  # the claim's answer gives the true time
+        ready, spare = self._ready(now), MOST_BYTES_IN_ALL - self._bytes
+        for lane in ready:
             if lane.breaker.health is Health.SILENT:
                 self._probe(lane, now)
-            else:
-                batch.claims.append(lane.claim(now))
-                self._expecting.discard(lane)
-        if not batch.claims:
-            self._set_alarm()
+            elif spare > 0 or not lane.running:
+                batch.claims.append(lane.claim(now, spare // len(ready), caught_up=lane in caught_up))
+                lane.expect(caught_up.get(lane))  # which such a claim does not look at
+        self._expecting.clear()
+
+    def _follow_up(self, finishes: Sequence[Finish]) -> None:
+        """An ending makes room in its lane, and may bring a retry or unblock the next of its order key."""
+        for name in {each.job.destination for each in finishes}:
+            self._expect(name, None)
+        for each in finishes:
+            if each.job.order_key is not None:
+                self._expect(each.job.destination, 0)
+            elif each.state is State.PENDING:
+                self._expect(each.job.destination, each.due_at)
 
     def written(self, batch: Batch, written: Written | None) -> None:
         if written is None:
@@ -120,10 +131,12 @@ class Dispatcher:
             self._expect(claim.destination, claimed.next_due)
             if claimed.jobs:
                 self._hand_out(claim.destination, claimed.jobs, batch.now)
-        self._set_alarm()
+        self._expecting = set(self._ready(self._clock()))
+        if self._expecting and self._claiming:
+            self._committer.wake()
 
     def _expect(self, name: str, due_at: Millis | None) -> None:
-        if due_at is not None and (lane := self.lanes.get(name)):
+        if lane := self.lanes.get(name):
             lane.expect(due_at)
             self._expecting.add(lane)
 
@@ -134,21 +147,32 @@ class Dispatcher:
             self._expect(name, 0)
         self._committer.wake()
 
-    def _set_alarm(self) -> None:
-        now = self._clock()
-        times = [at for lane in self._expecting if (at := lane.ready_at(now)) is not None]
-        if not times or not self._claiming:
-            return
-        at = min(*times, now + _LONGEST_SLEEP)
-        if at <= now:
-            self._committer.wake()
-        elif self._alarm is None or at < self._alarm_at:
-            if self._alarm:
-                self._alarm.cancel()
-            self._alarm, self._alarm_at = asyncio.get_running_loop().call_later((at - now) / 1000, self._ring), at
+    def _ready(self, now: Millis) -> list[Lane]:
+        """Those that are not ready yet get an alarm, so that lanes that only wait cost a commit nothing."""
+        ready = []
+        for lane in self._expecting:
+            if (at := lane.ready_at(now)) is None:
+                continue
+            if at <= now:
+                ready.append(lane)
+            else:
+                self._set_alarm(lane.name, min(at, (now // _LONGEST_SLEEP + 1) * _LONGEST_SLEEP), now)
+        return ready
 
-    def _ring(self) -> None:
-        self._alarm = None
+    def _set_alarm(self, name: str, at: Millis, now: Millis) -> None:
+        if name in self._alarms:
+            set_for, alarm = self._alarms[name]
+            if set_for <= at:
+                return
+            alarm.cancel()
+        self._alarms[name] = at, asyncio.get_running_loop().call_later((at - now) / 1000, self._ring, name)
+
+    def _ring(self, name: str) -> None:
+        del self._alarms[name]
+        self._reconsider(name)
+
+    def _reconsider(self, name: str) -> None:
+        self._expect(name, None)
         self._committer.wake()
 
     def _hand_out(self, name: str, jobs: list[Job], now: Millis) -> None:
@@ -164,6 +188,7 @@ class Dispatcher:
                 overdue.append(finish)
             else:
                 self._running[job.tag] = lane, job
+                self._bytes += len(job.body)
                 (usual if job.revision is None else earlier).append(job)
         if overdue:
             self._committer.finish(overdue)
@@ -188,7 +213,8 @@ class Dispatcher:
         finishes = []
         for tag, result in results:
             lane, job = self._running.pop(tag)
-            lane.ended(job)
+            lane.ended(job, result, now)
+            self._bytes -= len(job.body)
             result.started_at = result.started_at or now
             if job.revision is not None:
                 finishes.append(settle_apart(job, result, self._earlier_settings.pop(tag, lane.destination), now))
@@ -209,7 +235,7 @@ class Dispatcher:
             lane.checking = False
             if up:
                 lane.breaker.probe_answered()
-            self._committer.wake()
+            self._reconsider(name)
 
     def _destination(self, job: Job) -> Destination | None:
         lane = self.lanes.get(job.destination)

@@ -29,10 +29,14 @@ class Runner:
 
     def configure(self, target: Target, concurrency: int, scrubber: Scrubber) -> None:
         """Attempts under way finish on the old target, and count towards the new concurrency."""
+        self.retire()
+        self._target, self._concurrency, self._scrubber = target, concurrency, scrubber
+
+    def retire(self) -> None:
+        """Close the target once the jobs in hand have ended."""
         if self._target:
             self._retired.append(self._target)
             self._background.start(self._close_retired())
-        self._target, self._concurrency, self._scrubber = target, concurrency, scrubber
 
     @property
     def target(self) -> Target:

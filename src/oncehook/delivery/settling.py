@@ -11,6 +11,7 @@ from oncehook.store.batch import Finish
 LONGEST_RETRY_AFTER = 600_000
 WAIT_AFTER_REFUSAL = 1000
 JITTER = 0.1
+GOT_THROUGH = (Outcome.DONE, Outcome.FAILED, Outcome.POSTPONED, Outcome.STARTED)
 _FINAL = {
     Outcome.DONE: State.DELIVERED,
     Outcome.HOPELESS: State.FAILED,
@@ -22,7 +23,7 @@ _FINAL = {
 def settle(job: Job, result: Result, destination: Destination, breaker: Breaker, now: Millis) -> Finish:
     """Also tells the breaker what the result says about the destination."""
     outcome = result.outcome
-    if outcome in (Outcome.DONE, Outcome.FAILED, Outcome.POSTPONED, Outcome.STARTED):
+    if outcome in GOT_THROUGH:
         breaker.answered(now - result.duration)
     if outcome in _FINAL:
         return Finish(job, result, _FINAL[outcome], now, job.retries_used)

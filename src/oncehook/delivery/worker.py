@@ -38,6 +38,10 @@ class Prune(Message):
     before: Millis
 
 
+class Retire(Message):
+    destination: str
+
+
 class HandBack(Message):
     pass
 
@@ -55,7 +59,7 @@ class Probed(Message):
     up: bool
 
 
-Order = Configure | Run | Probe | Prune | HandBack
+Order = Configure | Run | Probe | Prune | Retire | HandBack
 Report = Ready | Results | Probed
 
 
@@ -86,8 +90,10 @@ class _LazyTarget(Target):
         await self._opened().prune(before)
 
     async def close(self) -> None:
-        if self._target:
-            await self._target.close()
+        if target := self._target:
+            self._target = None
+            vars(self).pop("attempt")
+            await target.close()
 
 
 def open_target(assignment: Assignment) -> Target:
@@ -131,6 +137,8 @@ class Worker:
                 self._background.start(self._probe(destination))
             case Prune(destination, before):
                 self._background.start(self._runners[destination].target.prune(before))
+            case Retire(destination):
+                self._runners[destination].retire()
             case HandBack():
                 for runner in self._runners.values():
                     runner.hand_back()

@@ -57,6 +57,9 @@ class WorkerLink:
     def prune(self, destination: str, before: Millis) -> None:
         self._send(worker.Prune(destination, before))
 
+    def retire(self, destination: str) -> None:
+        self._send(worker.Retire(destination))
+
     def hand_back(self) -> None:
         self._send(worker.HandBack())
         waiting, self._waiting = self._waiting, []

@@ -7,8 +7,10 @@ from msgspec import json
 from oncehook.model import Millis, Standing
 from oncehook.store import deliveries
 from oncehook.store.batch import Admission, Arrival, Novelty, Route, Row, Session
+from oncehook.store.fresh import FreshClaims
 
 FIRST_RECEIPTS_KEPT = 50
+_HEADERS = 10  # their place in an event's row
 
 Owner = tuple[int | None, bytes | None]
 """The id and fingerprint of the event that holds a key. An imported key has neither."""
@@ -38,7 +40,12 @@ _TRIM_RECEIPTS = f"""
 
 
 async def record(
-    session: Session, arrivals: Sequence[Arrival], ids: Sequence[int], taken: dict[int, Owner], now: Millis
+    session: Session,
+    arrivals: Sequence[Arrival],
+    ids: Sequence[int],
+    taken: dict[int, Owner],
+    now: Millis,
+    fresh: FreshClaims | None,
 ) -> list[Admission]:
     """`ids` holds a fresh event id for each arrival; `taken` maps those whose key has another owner to that owner."""
     admissions = []
@@ -47,9 +54,11 @@ async def record(
     owed: list[tuple[int, Route]] = []
     for arrival, new_id in zip(arrivals, ids, strict=True):
         if new_id not in taken:
-            events.append(_event_row(arrival, new_id, None if arrival.routes else Standing.UNWANTED))
+            row = _event_row(arrival, new_id, None if arrival.routes else Standing.UNWANTED)
+            events.append(row)
             for route in arrival.routes:
-                owed.append((new_id, route))
+                if not (fresh and fresh.take(route, arrival, new_id, row[_HEADERS])):
+                    owed.append((new_id, route))
             admissions.append(Admission(Novelty.ACCEPTED, new_id))
             continue
         owner_id, fingerprint = taken[new_id]
@@ -65,6 +74,8 @@ async def record(
             receipts.append((copy_of, arrival.received_at, arrival.source, arrival.address))
         admissions.append(Admission(Novelty.DUPLICATE, owner_id))
     await session.execute_many(_ADD_EVENT, events)
+    if fresh:
+        await fresh.write(session)
     await deliveries.add(session, owed, now)
     if receipts:
         await session.execute_many(_ADD_RECEIPT, receipts)

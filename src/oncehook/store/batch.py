@@ -1,7 +1,7 @@
 """What goes into one group commit, and what comes out."""
 
 import hashlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from enum import StrEnum
 from typing import Any, Protocol, TypeVar
 
@@ -38,6 +38,10 @@ class Route(Struct, frozen=True, gc=False):
     order_key: bytes | None = None
     failure: str | None = None  # set if it fails from the start, because its filter could not be judged
 
+    @property
+    def is_plain(self) -> bool:
+        return self.order_key is None and self.lifetime is None and self.failure is None
+
 
 class Arrival(Struct, gc=False):
     """An event on its way into the store. Without a digest it is never a duplicate."""
@@ -73,11 +77,12 @@ class Claim(Struct, gc=False):
     count: int
     size: int
     untried_first: bool = False  # prefer the newest one that has had no attempt
+    caught_up: bool = False  # nothing older is due, so take only what the batch's own arrivals are owed
 
 
 class Claimed(Struct, gc=False):
     jobs: list[Job]
-    next_due: Millis | None  # None: nothing else can be claimed until something changes
+    next_due: Millis | None  # of the deliveries that the claim looked at and left. None if nothing can be claimed
 
 
 class Finish(Struct, gc=False):
@@ -109,3 +114,4 @@ class Written(Struct):
     results: list[Any]
     admissions: list[Admission]
     claimed: list[Claimed]
+    fenced: Collection[int] = ()  # the places of the finishes whose claims no longer held

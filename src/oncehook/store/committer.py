@@ -105,6 +105,12 @@ class Committer:
         if self.trouble and (batch.arrivals or batch.finishes or _try_writing in batch.operations):
             self.trouble = None
             log.warning("The store writes again.")
+        if fenced := set(written.fenced):
+            batch.finishes = [each for n, each in enumerate(batch.finishes) if n not in fenced]
+        self.tell(batch, written)
+
+    def tell(self, batch: Batch, written: Written) -> None:
+        """Let the observers know what is on disk."""
         for observe in self.observers:
             try:
                 observe(batch, written)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from oncehook.model import Millis, Outcome, Reply, State
 from oncehook.store.batch import Finish, Route, Row, Session
+from oncehook.store.queries import id_list
 
 FIRST_ATTEMPTS_KEPT = 10
 LAST_ATTEMPTS_KEPT = 40
@@ -57,12 +58,14 @@ _NO_ATTEMPT = (Outcome.UNSTARTED, Outcome.EXPIRED)
 
 async def add(session: Session, owed: Sequence[tuple[int, Route]], now: Millis) -> None:
     """Create the deliveries that events are owed, in order."""
+    if not owed:
+        return
     randomness = os.urandom(16 * len(owed))
     plain: list[Row] = []
     special: list[Row] = []
     for n, (event_id, route) in enumerate(owed):
         key = randomness[16 * n : 16 * n + 16]
-        if route.order_key is None and route.lifetime is None and route.failure is None:
+        if route.is_plain:
             plain.append((event_id, route.destination, now + route.delay, key))
         else:
             state = State.PENDING if route.failure is None else State.FAILED
@@ -82,7 +85,9 @@ async def promote(session: Session, queues: Iterable[tuple[str, bytes | None]]) 
     await session.execute_many(_PROMOTE, list({queue for queue in queues if queue[1] is not None}))
 
 
-async def finish(session: Session, finishes: Sequence[Finish]) -> None:
+async def finish(session: Session, finishes: Sequence[Finish]) -> list[int]:
+    """Returns the places of the finishes that are void, and so must not be told of."""
+    fenced = await _fenced_off(session, finishes)
     delivered: list[Row] = []
     others: list[Row] = []
     attempts: list[Row] = []
@@ -117,6 +122,21 @@ async def finish(session: Session, finishes: Sequence[Finish]) -> None:
     await session.execute_many(_ADD_ATTEMPT, attempts)
     await session.execute_many(_DROP_ATTEMPT, dropped)
     await promote(session, queues)
+    return fenced
+
+
+async def _fenced_off(session: Session, finishes: Sequence[Finish]) -> list[int]:
+    """Those of work that got done are not looked up: that is news even when it comes late."""
+    doubtful = {
+        n: each.job.tag
+        for n, each in enumerate(finishes)
+        if each.state is not State.DELIVERED and each.result.outcome is not Outcome.UNSTARTED
+    }
+    if not doubtful:
+        return []
+    ids = id_list([delivery_id for delivery_id, _ in doubtful.values()])
+    holding = set(map(tuple, await session.fetch(f"SELECT id, claim FROM deliveries WHERE id IN ({ids})")))
+    return [n for n, tag in doubtful.items() if tag not in holding]
 
 
 async def oldest_retryable(session: Session, destination: str) -> Millis | None:

@@ -38,9 +38,13 @@ class HandlerProcess:
         except OSError as error:
             raise CannotLoad(f"no process can be started: {error}") from None
         loaded = await self.ask(wire.Load(str(name.folder), name.module, name.function, name.variables), _LOAD_SECONDS)
-        if not isinstance(loaded, wire.Loaded) or loaded.error:
-            ending = await self.child.end()
-            raise CannotLoad(loaded.error if isinstance(loaded, wire.Loaded) else f"while importing, it {ending}")
+        if isinstance(loaded, wire.Loaded) and not loaded.error:
+            return
+        died = self.child.closed.done()
+        ending = await self.child.end()
+        if isinstance(loaded, wire.Loaded):
+            raise CannotLoad(loaded.error)
+        raise CannotLoad(f"while importing, it {ending}" if died else f"importing it takes over {_LOAD_SECONDS} s")
 
     async def ask(self, order: wire.Order, seconds: float) -> wire.Report | None:
         """None if the process died or the time ran out."""

@@ -16,8 +16,6 @@ from oncehook import handler
 from oncehook.delivery.channel import Unframer, frame, join_server
 from oncehook.model import Job, Result, storable
 
-_NICENESS = 5  # a handler that burns CPU yields to the server
-
 
 class Message(Struct, tag=True, array_like=True):
     pass
@@ -110,7 +108,6 @@ def _load(order: Load) -> Callable[..., Any]:
 
 def main() -> None:
     server = _Server(join_server())
-    os.nice(_NICENESS)
     order = server.receive()
     assert isinstance(order, Load)
     try:

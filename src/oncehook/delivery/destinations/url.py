@@ -1,6 +1,7 @@
 """A URL as a destination."""
 
 import contextlib
+import functools
 import ipaddress
 import re
 from datetime import timedelta
@@ -37,7 +38,7 @@ class UrlTarget(Target):
         self._method = (destination.method or "post").upper()
         self._success_codes = frozenset(destination.success_codes or ())
         self._usual_limit = LARGEST_REPLY if destination.success_when else ANSWER_KEPT + assignment.scrubber.longest
-        self._client = build_client(destination, self._outgoing.fixed_url)
+        self._client = _shared_client(*_client_settings(destination, self._outgoing.fixed_url))
 
     async def attempt(self, job: Job) -> Result:
         url, headers, body = self._outgoing.build(job, self._clock())
@@ -115,11 +116,19 @@ class UrlTarget(Target):
         return False
 
     async def close(self) -> None:
-        await self._client.close()
+        """The client is shared, and its idle connections close by themselves."""
 
 
 def build_client(destination: Destination, url: str) -> Client:
-    timeout = timedelta(milliseconds=destination.timeout)
+    return _new_client(*_client_settings(destination, url))
+
+
+def _client_settings(destination: Destination, url: str) -> tuple[timedelta, bool, str]:
+    authorities = read_text(destination.ca_file) if destination.ca_file else ""
+    return timedelta(milliseconds=destination.timeout), _is_local(urlsplit(url).hostname or ""), authorities
+
+
+def _new_client(timeout: timedelta, local: bool, authorities: str) -> Client:
     builder = (
         ClientBuilder()
         .user_agent(f"oncehook/{version('oncehook')}")
@@ -129,12 +138,15 @@ def build_client(destination: Destination, url: str) -> Client:
         .pool_idle_timeout(_IDLE_TIMEOUT)
         .gzip(False).brotli(False).zstd(False).deflate(False)
     )  # fmt: skip
-    if _is_local(urlsplit(url).hostname or ""):
+    if local:
         builder = builder.no_proxy()
-    if destination.ca_file:
-        for certificate in re.findall(r"(?s)-----BEGIN CERT.*?END CERTIFICATE-----", read_text(destination.ca_file)):
-            builder = builder.add_root_certificate_pem(certificate.encode())
+    for certificate in re.findall(r"(?s)-----BEGIN CERT.*?END CERTIFICATE-----", authorities):
+        builder = builder.add_root_certificate_pem(certificate.encode())
     return builder.build()
+
+
+# Each client loads the system's root certificates, so destinations share one where they can.
+_shared_client = functools.cache(_new_client)
 
 
 def _is_local(host: str) -> bool:

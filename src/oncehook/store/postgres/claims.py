@@ -55,11 +55,10 @@ def token(node: int, number: int) -> int:
     return node << 32 | number % 2**32
 
 
-async def take(session: Session, claims: Sequence[Claim], token: int, now: Millis) -> list[Claimed]:
+async def take(session: Session, claims: Sequence[Claim], token: int, now: Millis) -> dict[str, Claimed]:
     found = await _take(session, _NEWEST_UNTRIED, [each for each in claims if each.untried_first], token, now)
     rest = [each for each in claims if not (each.untried_first and found[each.destination].jobs)]
-    found |= await _take(session, _OLDEST_DUE, rest, token, now)
-    return [found[each.destination] for each in claims]
+    return found | await _take(session, _OLDEST_DUE, rest, token, now)
 
 
 async def _take(session: Session, sql: str, claims: Sequence[Claim], token: int, now: Millis) -> dict[str, Claimed]:

@@ -9,6 +9,7 @@ from oncehook.model import Clock, Job, Millis, Problem, wall_clock
 from oncehook.store import deliveries
 from oncehook.store.base import Node, Store, StoreUnavailable
 from oncehook.store.batch import Admission, Arrival, Batch, Claimed, Operation, Session, T, Written
+from oncehook.store.fresh import FreshClaims
 from oncehook.store.postgres import claims, keys, locks, schema
 from oncehook.store.postgres.clock import DatabaseClock
 from oncehook.store.postgres.hints import Hints, tell_everyone
@@ -74,15 +75,17 @@ class PostgresStore(Store):
             if in_doubt:
                 await claims.undo(session, in_doubt)
             results = [await operation(session) for operation in batch.operations]
-            if batch.finishes:
-                await deliveries.finish(session, batch.finishes)
-            admissions = await keys.accept(session, batch.arrivals, batch.now) if batch.arrivals else []
-            if token is None:
-                return Written(results, admissions, [Claimed([], batch.now + _UNTIL_LEASED) for _ in batch.claims])
-            claimed = await claims.take(session, batch.claims, token, batch.now)
-            if any(each.jobs for each in claimed):
+            fenced = await deliveries.finish(session, batch.finishes) if batch.finishes else ()
+            fresh = None if token is None else FreshClaims(batch.claims, token, batch.now)
+            admissions = await keys.accept(session, batch.arrivals, batch.now, fresh) if batch.arrivals else []
+            if token is None or fresh is None:
+                claimed = [Claimed([], batch.now + _UNTIL_LEASED) for _ in batch.claims]
+                return Written(results, admissions, claimed, fenced)
+            from_store = [each for each in batch.claims if not each.caught_up]
+            found = fresh.claimed | await claims.take(session, from_store, token, batch.now)
+            if any(each.jobs for each in found.values()):
                 self._in_doubt.add(token)
-            return Written(results, admissions, claimed)
+            return Written(results, admissions, [found[each.destination] for each in batch.claims], fenced)
 
         upload_seconds = sum([len(each.event.body) for each in batch.arrivals]) // _SLOWEST_UPLOAD
         # Going alone waits out a transaction in doubt, which the server may still be committing.

@@ -9,9 +9,13 @@ import apsw
 from oncehook.model import Job, Millis
 from oncehook.store import arrivals, deliveries, owners
 from oncehook.store.batch import Admission, Arrival, Batch, Claim, Claimed, Written
+from oncehook.store.fresh import FreshClaims
 from oncehook.store.sqlite.session import SqliteSession
 
-_LAST_EVENT_ID = "SELECT max(coalesce((SELECT max(id) FROM events), 0), last_pruned_event) FROM store"
+_NEXT_IDS = """
+    SELECT max(coalesce((SELECT max(id) FROM events), 0), last_pruned_event) + 1,
+        coalesce((SELECT max(id) FROM deliveries), 0) + 1
+    FROM store"""
 _TAKE_KEY = "INSERT INTO keys VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
 _HOLDER = "SELECT digest, event_id, fingerprint, expires_at FROM keys WHERE digest = ?"
 _CLAIMABLE = """
@@ -29,15 +33,25 @@ _START = "UPDATE deliveries SET state = 'running', claim = ?, due_at = ?, attemp
 
 async def write_batch(session: SqliteSession, batch: Batch) -> Written:
     results = [await operation(session) for operation in batch.operations]
-    if batch.finishes:
-        await deliveries.finish(session, batch.finishes)
-    admissions = await accept(session, batch.arrivals, batch.now) if batch.arrivals else []
-    return Written(results, admissions, [_claim(session.connection, claim, batch.now) for claim in batch.claims])
+    fenced = await deliveries.finish(session, batch.finishes) if batch.finishes else ()
+    token = random.getrandbits(63)
+    fresh = FreshClaims(batch.claims, token, batch.now)
+    admissions = await accept(session, batch.arrivals, batch.now, fresh) if batch.arrivals else []
+    claimed = [
+        fresh.claimed[each.destination] if each.caught_up else _claim(session.connection, each, token, batch.now)
+        for each in batch.claims
+    ]
+    return Written(results, admissions, claimed, fenced)
 
 
-async def accept(session: SqliteSession, batch: Sequence[Arrival], now: Millis) -> list[Admission]:
+async def accept(
+    session: SqliteSession, batch: Sequence[Arrival], now: Millis, fresh: FreshClaims | None = None
+) -> list[Admission]:
     connection = session.connection
-    first_id = connection.execute(_LAST_EVENT_ID).get + 1
+    first_id, first_delivery_id = connection.execute(_NEXT_IDS).get
+    if fresh:
+        paused = [name for (name,) in connection.execute("SELECT destination FROM pauses")] if fresh.claimed else ()
+        fresh.open(range(first_delivery_id, first_delivery_id + fresh.most_jobs(batch)), paused)
     ids = range(first_id, first_id + len(batch))
     keys = [
         (each.digest, each.event.fingerprint, new_id, each.key_expires_at)
@@ -49,11 +63,10 @@ async def accept(session: SqliteSession, batch: Sequence[Arrival], now: Millis) 
     taken: dict[int, arrivals.Owner] = {}
     if connection.total_changes() - changes_before < len(keys):
         taken = await owners.settle(session, batch, ids, connection.executemany(_HOLDER, [key[:1] for key in keys]))
-    return await arrivals.record(session, batch, ids, taken, now)
+    return await arrivals.record(session, batch, ids, taken, now, fresh)
 
 
-def _claim(connection: apsw.Connection, claim: Claim, now: Millis) -> Claimed:
-    token = random.getrandbits(63)
+def _claim(connection: apsw.Connection, claim: Claim, token: int, now: Millis) -> Claimed:
     jobs: list[Job] = []
     room = claim.size
     for sql in (_NEWEST_UNTRIED, _OLDEST_DUE) if claim.untried_first else (_OLDEST_DUE,):
