@@ -4,8 +4,7 @@ BIN := .venv/bin
 .PHONY: run test test-n8n lint check benchmark chaos
 
 run: .venv/.installed
-	@test -e "$${ONCEHOOK_CONFIG:-oncehook.toml}" || $(BIN)/oncehook init
-	@$(BIN)/oncehook serve
+	@if test -e "$${ONCEHOOK_CONFIG:-oncehook.toml}"; then exec $(BIN)/oncehook serve; else exec $(BIN)/oncehook init --serve; fi
 
 test: .venv/.installed-dev
 	$(BIN)/python -m compileall -q src
