@@ -11,7 +11,9 @@ from oncehook.n8n.audit import RULES, audit
 from oncehook.n8n.canvas import MARK
 from oncehook.n8n.graph import Workflow
 from tests.n8n.workflows import (
+    CLAIM,
     ID,
+    LITERAL,
     assign,
     code,
     decision,
@@ -29,7 +31,6 @@ from tests.n8n.workflows import (
     webhook,
 )  # fmt: skip
 
-SECRET = "a-secret-that-must-not-be-shown"
 SAVE = node("Save", "postgres", operation="upsert", table="orders")
 OURS = guarded("lastNode", settings={"notes": MARK})
 SIGNS_PARSED = """
@@ -104,6 +105,25 @@ CASES = {
         [[guarded(), sql("Find", "SELECT n FROM done WHERE id = $1"), decision("Old?", "={{ $json.n }}", "exists")],
          [("Old?", 1), effect(), sql("Note", "INSERT INTO done VALUES ($1)")]],
         {("check-then-insert", "Find")}),
+    "a time beside the key": (
+        [[guarded(), sql("Claim", CLAIM, values="={{ [$now, $json.body.id] }}"), effect()]],
+        {("key-before-work", "Claim")}),
+    "a time as the key": (
+        [[guarded(), sql("Claim", CLAIM, values="={{ $json.body.id }},{{ $now }}")]], {("unstable-key", "Claim")}),
+    "a counter in Redis": (
+        [[guarded(), node("Count", "redis", operation="incr", key="=idem:{{ $json.body.id }}"),
+          decision("First?", "={{ Object.values($json)[0] }}", "equals", 1, "number"), effect()]],
+        {("key-before-work", "Count")}),
+    "static data under any name": (
+        [[guarded(), code("Code", STATIC.replace("seen", "ids")), effect()]], {("static-data", "Code")}),
+    "an answer on a branch above the work": (
+        [[guarded("responseNode", settings={"notes": MARK}), respond("Thanks")], ["Webhook", SAVE]],
+        {("early-answer", "Thanks")}),
+    "fine: an answer on a branch below the work": (
+        [[guarded("responseNode", settings={"notes": MARK}), SAVE], ["Webhook", respond("Thanks")]], set()),
+    "fine: a signature that is merged with the request": (
+        [[webhook(), node("Merge", "merge"), signature_matches(), SAVE], ["Webhook", hmac_of_raw_body(), "Merge"]],
+        set()),
     "within a batch": (
         [[guarded(), node("Unique", "removeDuplicates"), effect()]],
         {("batch-only", "Unique"), ("no-deduplication", "Bill")}),
@@ -130,13 +150,17 @@ CASES = {
         [[guarded(), node("A", "n8n-nodes-other.thing", x=[1, None]), node("B", "@scope/more.other"), "A"]], set()),
 }
 SECRETS = [
-    node("Leak", "crypto", action="hmac", secret=SECRET),
-    node("Leak", "httpRequest", headerParameters={"parameters": [{"name": "X-Api-Key", "value": SECRET}]}),
-    node("Leak", "httpRequest", url=f"https://shop.example/orders?access_token={SECRET}"),
-    node("Leak", "httpRequest", url=f"https://user:{SECRET}@shop.example/"),
-    code("Leak", f"const webhookSecret = '{SECRET}';"),
-    code("Leak", f"crypto.createHmac('sha256', '{SECRET}')"),
-    decision("Leak", "={{ $json.headers['x-token'] }}", "equals", SECRET),
+    node("Leak", "crypto", action="hmac", secret=LITERAL),
+    node("Leak", "httpRequest", headerParameters={"parameters": [{"name": "X-Api-Key", "value": LITERAL}]}),
+    node("Leak", "httpRequest", url=f"https://shop.example/orders?access_token={LITERAL}"),
+    node("Leak", "httpRequest", url=f"https://user:{LITERAL}@shop.example/"),
+    code("Leak", f"const webhookSecret = '{LITERAL}';"),
+    code("Leak", f"crypto.createHmac('sha256', '{LITERAL}')"),
+    decision("Leak", "={{ $json.headers['x-token'] }}", "equals", LITERAL),
+    code("Leak", f"if ($json.headers['x-api-key'] !== '{LITERAL}') throw 1;"),
+    code("Leak", f"const key = $env.SHOP_SECRET || '{LITERAL}';"),
+    code("Leak", f"hmac.new(b'{LITERAL}', raw, 'sha256')"),
+    node("Leak", "httpRequest", url="https://hooks.slack.com/" + "services/T0/B0/" + "a" * 24),
     node("Leak", "stickyNote", content="the key is sk_" + "live_" + "0" * 24),
 ]
 # fmt: on
@@ -168,12 +192,13 @@ def test_the_usual_recipes(kind, expected):
 def test_a_secret_is_found_and_not_repeated(leak):
     [finding] = audit(Workflow(flow("Leaks", [leak])))
     assert (finding.rule, finding.node) == ("secret-in-node", "Leak")
-    assert SECRET not in repr(finding)
+    assert LITERAL not in repr(finding)
 
 
 def test_references_to_secrets_are_no_secrets():
     header = {"parameters": [{"name": "Authorization", "value": "=Bearer {{ $env.TOKEN }}"}]}
     nodes = [node("A", "httpRequest", headerParameters=header), code("B", "const secret = 'YOUR_SECRET_HERE';")]
+    nodes.append(code("C", "if (typeof token !== 'string') return { password: 'required', pageToken: 'page-two' };"))
     assert found_in(flow("Clean", nodes)) == set()
 
 
@@ -190,9 +215,7 @@ def test_every_rule_is_in_the_guide():
 
 
 def test_every_rule_has_a_case():
-    assert {rule for _, found in CASES.values() for rule, _ in found} | {"key-before-work", "secret-in-node"} == set(
-        RULES
-    )
+    assert {rule for _, found in CASES.values() for rule, _ in found} | {"secret-in-node"} == set(RULES)
 
 
 _VALUES = st.recursive(

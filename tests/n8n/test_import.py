@@ -1,19 +1,15 @@
 import json
-import tomllib
 
 import pytest
 
-from oncehook.config import load_settings
 from oncehook.model import Problem
-from oncehook.n8n.adopting import adopt
 from oncehook.n8n.audit import audit
-from oncehook.n8n.graph import Workflow
+from tests.n8n.imported import Imported
 from tests.n8n.workflows import (
     assign,
     code,
     decision,
     effect,
-    flow,
     history,
     hmac_of_raw_body,
     node,
@@ -33,19 +29,6 @@ const mac = 'v1=' + crypto.createHmac('sha512', 'written-into-the-code').update(
 """
 
 
-class Imported:
-    def __init__(self, *lines, workflow=None):
-        adoption = adopt(Workflow(workflow or flow("Shop", *lines)), "http://n8n:5678/", "https://hooks.example")
-        self.config, self.to_do = adoption.config, "\n".join(adoption.to_do)
-        self.copy = Workflow(adoption.workflow)
-        tables = tomllib.loads(adoption.config)
-        self.sources, self.destinations = tables["sources"], tables["destinations"]
-        self.source, self.destination = next(iter(self.sources.values())), next(iter(self.destinations.values()))
-
-    def after(self, name="Webhook"):
-        return [each.name for each in self.copy.after(self.copy.nodes[name])]
-
-
 @pytest.mark.parametrize("kind", ["history", "table", "postgres"])
 def test_a_recipe_keeps_only_its_work(kind, tmp_path):
     imported = Imported(workflow=recipe(kind))
@@ -57,8 +40,7 @@ def test_a_recipe_keeps_only_its_work(kind, tmp_path):
     assert imported.source["replies"]["accepted"]["body"] == '{"received": true}'
     assert imported.source["replies"]["duplicate"]["body"] == '{"known": true}'
     assert imported.destination["url"] == "http://n8n:5678/webhook/orders-oncehook"
-    (tmp_path / "oncehook.toml").write_text(imported.config)
-    assert list(load_settings(tmp_path / "oncehook.toml").sources) == ["orders"]
+    assert list(imported.settings(tmp_path).sources) == ["orders"]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +60,7 @@ def test_a_signature_in_code_is_recognised_and_its_secret_left_behind(check):
         "timestamp_header": "x-shop-timestamp", "signs": "{timestamp}.{body}",
     }  # fmt: skip
     assert imported.after() == ["Bill"]
-    assert "written-into-the-code" not in imported.config + imported.to_do + json.dumps(imported.copy.raw)
+    assert not imported.holds("written-into-the-code")
 
 
 @pytest.mark.parametrize(("header", "preset"), [("stripe-signature", "stripe"), ("x-shopify-hmac-sha256", "shopify")])
@@ -92,9 +74,8 @@ def test_a_check_that_is_not_understood_stays_and_the_source_does_not_start(tmp_
     imported = Imported([webhook(), code("Check", sorts + "if (mac !== $json.headers.signature) throw 1;"), effect()])
     assert imported.after() == ["Check", "Bill"]
     assert '"Check" was not understood' in imported.to_do
-    (tmp_path / "oncehook.toml").write_text(imported.config)
     with pytest.raises(Problem, match="nothing checks who sends"):
-        load_settings(tmp_path / "oncehook.toml")
+        imported.settings(tmp_path)
 
 
 def test_a_token_on_the_false_branch():
@@ -150,7 +131,8 @@ def test_code_that_also_prepares_data_stays():
     gate = decision("Valid?", "={{ $json.ok }}", "true", kind="boolean")
     imported = Imported([webhook(), code("Check", program), gate, effect(body="$json.total")])
     assert imported.after() == ["Check", "Bill"]
-    assert '"Check" also prepares data' in imported.to_do
+    assert '"Check" does more than check' in imported.to_do
+    assert not imported.holds("written-into-the-code")
 
 
 def test_a_removed_node_that_expressions_mention_keeps_its_name():
@@ -170,7 +152,7 @@ def test_an_answer_that_is_worked_out_still_reaches_the_sender():
 
 def test_a_workflow_that_waits_reports_back():
     imported = Imported([webhook(mode="responseNode"), respond("OK"), node("Day", "wait", unit="days"), effect()])
-    assert imported.destination["confirm"] == "callback"
+    assert (imported.destination["confirm"], imported.destination["confirm_within"]) == ("callback", "121h")
     assert set(imported.after()) == {"Day", "Bill", "Report done"}
     assert audit(imported.copy) == []
 
@@ -189,8 +171,7 @@ def test_a_trigger_becomes_a_webhook_and_the_steps_to_register_are_given(kind, t
     assert (imported.source["preset"], imported.after()) == (kind.lower(), ["As Trigger", "Trigger", "Reply"])
     assert f"https://hooks.example/hooks/{kind.lower()}" in imported.to_do
     assert audit(imported.copy) == []
-    (tmp_path / "oncehook.toml").write_text(imported.config)
-    assert load_settings(tmp_path / "oncehook.toml").sources
+    assert imported.settings(tmp_path).sources
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ _VERSIONS = {
     "code": 2, "crypto": 2, "dataTable": 1.1, "httpRequest": 4.2, "if": 2.2, "postgres": 2.6, "removeDuplicates": 2,
     "respondToWebhook": 1.4, "set": 3.4, "wait": 1.1, "webhook": 2,
 }  # fmt: skip
+CLAIM = "INSERT INTO seen (at, id) VALUES ($1, $2) ON CONFLICT (id) DO NOTHING RETURNING id"
+LITERAL = "a-secret-that-must-not-be-shown"
 ID = "={{ $('Webhook').first().json.body.id }}"
 
 
@@ -58,6 +60,16 @@ def decision(name, left, operation="equals", right="", kind="string"):
     return node(name, "if", conditions={"options": options, "conditions": [test], "combinator": "and"}, options={})
 
 
+def flag(name, script, operation="true"):
+    return decision(name, f"={{{{ {script} }}}}", operation, kind="boolean")
+
+
+def both(first, second):
+    """One IF node with the conditions of two."""
+    first["parameters"]["conditions"]["conditions"] += second["parameters"]["conditions"]["conditions"]
+    return first
+
+
 def assign(name, **values):
     rows = [{"id": stable_id(key), "name": key, "value": value, "type": "string"} for key, value in values.items()]
     return node(name, "set", assignments={"assignments": rows}, options={})
@@ -95,9 +107,9 @@ def table(name, operation, called="handled_events", **columns):
     return node(name, "dataTable", **which, columns={"mappingMode": "defineBelow", "value": values, "schema": schema})
 
 
-def sql(name, query, credentials=None):
+def sql(name, query, credentials=None, values=ID):
     settings = {"alwaysOutputData": True, "credentials": credentials or {"postgres": {"id": "1", "name": "Shop"}}}
-    return node(name, "postgres", settings, operation="executeQuery", query=query, options={"queryReplacement": ID})
+    return node(name, "postgres", settings, operation="executeQuery", query=query, options={"queryReplacement": values})
 
 
 def recipe(kind, path="orders", work=None, crypto=None, postgres=None):

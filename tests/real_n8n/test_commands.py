@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.n8n.workflows import effect, flow, node, recipe, webhook
+from tests.n8n.workflows import both, decision, effect, flow, node, recipe, respond, webhook
 from tests.real_n8n.trials import TOKEN, Sender, generated, prepare, publish, swap
 from tests.support.gateway import SECRET, request
 
@@ -14,7 +14,9 @@ JSON = {"Content-Type": "application/json"}
 
 def test_a_workflow_is_published_with_its_credential_and_then_left_alone(gateway, n8n):
     prepare(gateway, n8n, "shop/first")
+    gateway.env["ORDERS_SECRET"] = ""  # the sender has not issued it yet
     assert "Published" in gateway.run("n8n", "workflow", "n8n").stderr
+    gateway.env["ORDERS_SECRET"] = SECRET
     gateway.start()
     Sender(gateway.port).send("e1")
     gateway.wait_for(e1="delivered")
@@ -25,7 +27,7 @@ def test_a_workflow_is_published_with_its_credential_and_then_left_alone(gateway
         return n8n.api("GET", "workflows?limit=250"), n8n.api("GET", "credentials?limit=250")
 
     before = everything()
-    assert "Nothing was changed" in gateway.run("n8n", "workflow", "n8n").stderr
+    assert gateway.run("n8n", "workflow", "n8n").stderr.endswith("Nothing was changed.\n")
     assert everything() == before
     assert TOKEN not in json.dumps(before)
 
@@ -104,6 +106,21 @@ def test_an_imported_workflow_that_waits_reports_after_its_last_branch(gateway, 
     request(n8n.port, "GET", resume)
     gateway.settled()
     assert (sink.ids, gateway.events()[0]["state"]) == (["ask", "e1"], "delivered")
+
+
+def test_an_imported_workflow_keeps_its_filter_and_its_error_branch(gateway, n8n, sink):
+    ours = decision("Wanted?", "={{ $json.headers['x-token'] }}", "equals", "={{ $env.SHOP_TOKEN }}")
+    wanted = both(ours, decision("Paid?", "={{ $json.body.type }}", "equals", "paid"))
+    bill = effect(url=f"{sink.url}/bill") | {"onError": "continueErrorOutput"}
+    main = [webhook("branches", "responseNode"), wanted, bill, respond("Thanks")]
+    failing = [("Bill", 1), respond("Sorry", 500), effect("Alert", f"{sink.url}/alert", "{ id: 'alert' }")]
+    move_over(gateway, n8n, flow("Branches", main, failing), SHOP_TOKEN=TOKEN)
+    sink.answer = lambda arrival: 500 if arrival.json["id"] == "fails" else 200
+    for key, kind in (("works", "paid"), ("skipped", "created"), ("fails", "paid")):
+        gateway.request("POST", "/webhook/branches", json.dumps({"id": key, "type": kind}), {**JSON, "X-Token": TOKEN})
+        gateway.settled()
+    assert sink.ids == ["works", "fails", "alert"]
+    assert [each["state"] for each in gateway.events()] == ["delivered", "delivered", "failed"]
 
 
 def trigger_flow(kind, sink, **parameters):

@@ -38,8 +38,8 @@ def workflow(
         files.write_new({output: files.as_text(made)})
         _tell(f"Wrote {output}.")
     if publish or (publish is None and _api_key(config)):
-        _publish(Workflow(made), config)
-        _tell(f'Events count as delivered from now on. Put your work in place of "{generate.YOUR_NODES}" first.')
+        if _publish(Workflow(made), config):
+            _tell(f'Put your work in place of "{generate.YOUR_NODES}". Until then, events are delivered to no effect.')
         return
     if not output:
         sys.stdout.write(files.as_text(made))
@@ -165,15 +165,19 @@ def _api_key(config: Path) -> str:
     return environment(config.parent).get(KEY_VARIABLE, "").strip()
 
 
-def _publish(made: "Workflow", config: Path) -> None:
+def _publish(made: "Workflow", config: Path) -> bool:
+    """Returns whether anything changed."""
     import asyncio
 
-    from oncehook.config import load
+    from oncehook.config import load_settings
     from oncehook.n8n.publish import publish
 
     if not (key := _api_key(config)):
         raise Problem("Publishing needs N8N_API_KEY, exported or in .env. Make a key in n8n under Settings, n8n API.")
-    _tell(asyncio.run(publish(load(config), made, key)))
+    # Not the whole config: a sender often issues its secret only once the endpoint is up.
+    changed, told = asyncio.run(publish(load_settings(config), made, key))
+    _tell(told)
+    return changed
 
 
 def _tell(text: str) -> None:

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from oncehook.n8n import guards, roles
+from oncehook.n8n import roles
+from oncehook.n8n.checks import SECRET_NAME, Check, checks
+from oncehook.n8n.deduplications import Deduplication, deduplications
+from oncehook.n8n.gates import Guard
 from oncehook.n8n.graph import Node, Workflow
-from oncehook.n8n.guards import Check, Deduplication, Guard
-from oncehook.n8n.leaks import secret_places
+from oncehook.n8n.leaks import secrets_in
 from oncehook.n8n.roles import Effect, acts, effect
-from oncehook.n8n.tracing import inlined, trace, trace_at
+from oncehook.n8n.tracing import changes_each_time, inlined, trace, trace_at
 
 _ADOPT = "Put oncehook in front: `oncehook n8n import`."
 _STEP = "Put it inside a step (`oncehook n8n step NAME`), or send the service an Idempotency-Key."
@@ -90,15 +92,14 @@ class Finding:
 
 
 def audit(workflow: Workflow) -> list[Finding]:
-    checks, deduplications = guards.checks(workflow), guards.deduplications(workflow)
+    checking, deduplicating, in_steps = checks(workflow), deduplications(workflow), roles.in_steps(workflow)
     found: list[Finding] = []
-    for entry in workflow.nodes.values():
-        if roles.is_entry(entry) and not entry.disabled:
-            reached = set(workflow.after(entry))
-            found += _of_sender(workflow, entry, [each for each in checks if each.node in reached])
-            found += _of_repeats(workflow, entry, [each for each in deduplications if each.node in reached])
-            found += _of_answer(workflow, entry) if entry.kind == "webhook" else ()
-    for each in deduplications:
+    for entry in filter(roles.is_entry, workflow.enabled):
+        reached = set(workflow.following(entry))
+        found += _of_sender(workflow, entry, [each for each in checking if each.node in reached])
+        found += _of_repeats(workflow, entry, [each for each in deduplicating if each.node in reached], in_steps)
+        found += _of_answer(workflow, entry) if entry.kind == "webhook" else ()
+    for each in deduplicating:
         found += _of_deduplication(workflow, each)
     for node in workflow.nodes.values():
         found += _of_node(workflow, node)
@@ -110,13 +111,13 @@ def _finding(rule: str, node: Node, other: object = None) -> Finding:
     return Finding(rule, node.name, harm.format(other=other), fix)
 
 
-def _of_sender(workflow: Workflow, entry: Node, checks: list[Check]) -> Iterator[Finding]:
-    for check in checks:
+def _of_sender(workflow: Workflow, entry: Node, own: list[Check]) -> Iterator[Finding]:
+    for check in own:
         if check.kind == "signature" and _signs_parsed_json(workflow, check.node):
             yield _finding("parsed-signature", check.node)
         if check.gate is None:
             yield _finding("unused-signature", check.node)
-    gated = [check for check in checks if check.gate]
+    gated = [check for check in own if check.gate]
     if entry.kind != "webhook" or _authenticated(entry):
         return
     if not gated:
@@ -126,7 +127,7 @@ def _of_sender(workflow: Workflow, entry: Node, checks: list[Check]) -> Iterator
 
 
 def _authenticated(hook: Node) -> bool:
-    by_condition = guards.SECRET_NAME.search(hook.word("options.onlyRunIf"))
+    by_condition = SECRET_NAME.search(hook.word("options.onlyRunIf"))
     return hook.word("authentication", "none") != "none" or bool(hook.words("options.ipWhitelist") or by_condition)
 
 
@@ -143,39 +144,40 @@ def _unguarded(workflow: Workflow, entry: Node, among: list[Check] | list[Dedupl
     gates: dict[Node, Guard] = {guard.gate: guard for guard in among if guard.gate}
     reached = workflow.after(entry, through=lambda node: node not in gates)
     for gate, guard in gates.items():
-        passed = set(workflow.after(gate, guard.passes))
         for output in set(workflow.outputs(gate)) - {guard.passes}:
-            reached += [node for node in workflow.after(gate, output, lambda node: node not in gates) if node in passed]
+            if refused := set(filter(acts, workflow.following(gate, output, lambda node: node not in gates))):
+                reached += [node for node in workflow.following(gate, guard.passes) if node in refused]
     return [node for node in reached if acts(node)]
 
 
-def _of_repeats(workflow: Workflow, entry: Node, deduplications: list[Deduplication]) -> Iterator[Finding]:
-    harmful = [node for node in workflow.after(entry) if effect(node) is Effect.ADDS]
-    harmful = [node for node in harmful if not roles.in_step(workflow, node)]
-    lasting = [each for each in deduplications if each.stops_repeats]
+def _of_repeats(workflow: Workflow, entry: Node, own: list[Deduplication], in_steps: set[Node]) -> Iterator[Finding]:
+    harmful = [node for node in workflow.following(entry) if effect(node) is Effect.ADDS and node not in in_steps]
+    lasting = [each for each in own if each.stops_repeats]
     if roles.from_oncehook(entry):
         for node in harmful:
             if later := _first_after(workflow, node):
                 yield _finding("repeated-on-retry", node, later)
     elif lasting:
-        own = {node for each in lasting for node in (each.node, each.record)}
+        repeatable = set(harmful) - {node for each in lasting for node in (each.node, each.record)}
         for node in _unguarded(workflow, entry, lasting):
-            if node in harmful and node not in own:
+            if node in repeatable:
                 yield _finding("effect-before-deduplication", node, lasting[0].node)
     else:
-        yield from (_finding("batch-only", each.node) for each in deduplications if each.kind == "batch")
+        yield from (_finding("batch-only", each.node) for each in own if each.kind == "batch")
         yield from (_finding("no-deduplication", node, entry) for node in harmful)
 
 
 def _first_after(workflow: Workflow, node: Node, apart_from: str = "") -> Node | None:
     """The first work that can fail once a node has succeeded."""
-    later = [each for each in workflow.after(node, 0) if effect(each) and not each.raw.get("continueOnFail")]
-    later = [each for each in later if each.raw.get("onError") != "continueRegularOutput"]
-    return next((each for each in later if not apart_from or roles.store_of(each) != apart_from), None)
+    for each in filter(effect, workflow.following(node, 0)):
+        goes_on = each.raw.get("continueOnFail") or each.raw.get("onError") == "continueRegularOutput"
+        if not goes_on and (not apart_from or roles.store_of(each) != apart_from):
+            return each
+    return None
 
 
 def _of_deduplication(workflow: Workflow, each: Deduplication) -> Iterator[Finding]:
-    if guards.changes_each_time(each.key) and each.kind != "batch":
+    if changes_each_time(each.key) and each.kind != "batch":
         yield _finding("unstable-key", each.node)
     rule = {"lookup": "check-then-insert", "static": "static-data", "history": "capped-history"}.get(each.kind)
     if rule and each.node.word("logic", "removeItemsWithAlreadySeenKeyValues").endswith("SeenKeyValues"):
@@ -183,7 +185,7 @@ def _of_deduplication(workflow: Workflow, each: Deduplication) -> Iterator[Findi
     # Static data is dropped with a failed execution, so that key is not kept.
     if each.record and each.stops_repeats and each.kind != "static":
         work = _first_after(workflow, each.record, roles.store_of(each.record))
-        if work and each.gate and work in workflow.after(each.gate, each.passes):
+        if work and each.gate and work in workflow.following(each.gate, each.passes):
             yield _finding("key-before-work", each.record, work)
 
 
@@ -194,13 +196,13 @@ def _of_answer(workflow: Workflow, hook: Node) -> Iterator[Finding]:
         yield _finding("cannot-answer", hook)
     if roles.from_oncehook(hook) and not any(roles.errand(node) == "done" for node in later):
         for answering in [hook] if mode == "onReceived" else responds:
-            if work := next(filter(acts, workflow.after(answering)), None):
+            if work := roles.work_left(workflow, answering):
                 yield _finding("early-answer", answering, work)
         yield from (_finding("long-wait", node) for node in later if roles.pauses(node))
 
 
 def _of_node(workflow: Workflow, node: Node) -> Iterator[Finding]:
-    if places := secret_places(node):
+    if places := dict.fromkeys(place for place, _ in secrets_in(node)):
         yield _finding("secret-in-node", node, "its parameter " + " and ".join(places))
     if node.disabled:
         return
@@ -209,5 +211,5 @@ def _of_node(workflow: Workflow, node: Node) -> Iterator[Finding]:
     keys = [roles.idempotency_key(node)]
     if roles.errand(node) == "claim":
         keys.append(node.word("jsonBody"))
-    if guards.changes_each_time(trace(workflow, node, *keys)):
+    if changes_each_time(trace(workflow, node, *keys)):
         yield _finding("unstable-key", node)

@@ -4,6 +4,7 @@ import copy
 import itertools
 import json
 import uuid
+from collections.abc import Container
 from typing import Any
 
 from oncehook.n8n.graph import BASE, Json
@@ -24,6 +25,12 @@ Point = tuple[int, int]
 def stable_id(*parts: str) -> str:
     """The same input always gives the same file."""
     return str(uuid.uuid5(uuid.NAMESPACE_URL, json.dumps(["oncehook", *parts])))
+
+
+def unused(name: str, taken: Container[str], joint: str) -> str:
+    """With a number added if it is taken."""
+    numbered = (f"{name}{joint}{number}" for number in itertools.count(2))
+    return next(each for each in itertools.chain([name], numbered) if each not in taken)
 
 
 def expression(script: str) -> str:
@@ -81,10 +88,7 @@ class Canvas:
 
     def add(self, name: str, kind: str, at: Point, parameters: Json | None = None, **settings: Any) -> str:
         """Returns the name, which has a number added if it was taken."""
-        wanted, number = name, 1
-        while name in self.nodes:
-            number += 1
-            name = f"{wanted} {number}"
+        name = unused(name, self.nodes, " ")
         self.put(name, kind, at, parameters, **settings)
         return name
 
@@ -130,7 +134,7 @@ class Canvas:
 
     def export(self, settings: Json | None = None) -> Json:
         connected = {
-            name: {kind: outputs for kind, outputs in kinds.items() if outputs and any(outputs)}
+            name: {kind: outputs for kind, outputs in kinds.items() if kind != "main" or any(outputs or ())}
             for name, kinds in self.connections.items()
         }
         return {

@@ -44,6 +44,7 @@ class Node:
         self.name: str = raw["name"]
         self.kind: str = raw["type"].removeprefix(BASE)
         self.disabled = raw.get("disabled") is True
+        self.routes_errors = raw.get("onError") == "continueErrorOutput"
         self.parameters: Json = raw["parameters"] if isinstance(raw.get("parameters"), dict) else {}
         self.text = "\n".join(text for _, text in texts(self.parameters))
 
@@ -88,6 +89,9 @@ class Node:
         return f'"{self.name}"'
 
 
+Through = Callable[[Node], bool]
+
+
 class Edge(NamedTuple):
     source: Node
     output: int
@@ -110,6 +114,8 @@ class Workflow:
             if each["name"] in self.nodes:
                 raise Unreadable(f'two nodes are named "{each["name"]}"')
             self.nodes[each["name"]] = Node(each)
+        self.enabled = [node for node in self.nodes.values() if not node.disabled]
+        self.origins: dict[tuple[Node, str], Node | None] = {}  # remembered by tracing
         self.leaving: dict[Node, list[Edge]] = defaultdict(list)
         self.entering: dict[Node, list[Edge]] = defaultdict(list)
         try:
@@ -126,34 +132,36 @@ class Workflow:
                     if source in self.nodes and link["node"] in self.nodes:
                         yield Edge(self.nodes[source], output, self.nodes[link["node"]], int(link.get("index", 0)))
 
-    def of_kind(self, kind: str) -> list[Node]:
-        return [node for node in self.nodes.values() if node.kind == kind and not node.disabled]
+    def of_kind(self, *kinds: str) -> list[Node]:
+        return [node for node in self.enabled if node.kind in kinds]
 
     def outputs(self, node: Node) -> list[int]:
         """Those that something is connected to."""
         return sorted({edge.output for edge in self.leaving[node]})
 
-    def after(
-        self, node: Node, output: int | None = None, through: Callable[[Node], bool] = lambda _: True
-    ) -> list[Node]:
+    def following(self, node: Node, output: int | None = None, through: Through = lambda _: True) -> Iterator[Node]:
         """The enabled nodes that can run after one, nearest first. The walk goes on only `through` some."""
         first = [edge.target for edge in self.leaving[node] if output in (None, edge.output)]
         return _walk(node, first, lambda each: (edge.target for edge in self.leaving[each]), through)
 
-    def before(self, node: Node, through: Callable[[Node], bool] = lambda _: True) -> list[Node]:
+    def after(self, node: Node, output: int | None = None, through: Through = lambda _: True) -> list[Node]:
+        return list(self.following(node, output, through))
+
+    def before(self, node: Node) -> list[Node]:
         first = [edge.source for edge in self.entering[node]]
-        return _walk(node, first, lambda each: (edge.source for edge in self.entering[each]), through)
+        return list(_walk(node, first, lambda each: (edge.source for edge in self.entering[each]), lambda _: True))
 
 
 def _walk(
-    start: Node, first: list[Node], neighbours: Callable[[Node], Iterable[Node]], through: Callable[[Node], bool]
-) -> list[Node]:
+    start: Node, first: list[Node], neighbours: Callable[[Node], Iterable[Node]], through: Through
+) -> Iterator[Node]:
     queue = [node for node in dict.fromkeys(first) if node is not start]
     seen = {start, *queue}
     for node in queue:
+        if not node.disabled:
+            yield node
         if node.disabled or through(node):  # n8n passes items through a disabled node
             for neighbour in neighbours(node):
                 if neighbour not in seen:
                     seen.add(neighbour)
                     queue.append(neighbour)
-    return [node for node in queue if not node.disabled]

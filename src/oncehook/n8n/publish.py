@@ -4,7 +4,7 @@ import asyncio
 import copy
 from typing import Any
 
-from oncehook.config import Config, Destination
+from oncehook.config import Destination, Settings
 from oncehook.delivery.destinations.url import build_client
 from oncehook.model import Problem
 from oncehook.n8n.address import WebhookAddress, method_of
@@ -22,9 +22,9 @@ _SETTINGS = (
 _SECONDS_TO_REGISTER = 30
 
 
-async def publish(config: Config, workflow: Workflow, api_key: str) -> str:
-    """Returns what was done, as a sentence."""
-    hooks = {node: _destination_of(config, node) for node in workflow.of_kind("webhook") if from_oncehook(node)}
+async def publish(settings: Settings, workflow: Workflow, api_key: str) -> tuple[bool, str]:
+    """Returns whether anything changed, and a sentence that says what."""
+    hooks = {node: _destination_of(settings, node) for node in workflow.of_kind("webhook") if from_oncehook(node)}
     if not hooks:
         raise Problem("This workflow has no Webhook node for oncehook. Adapt it first with `oncehook n8n import`.")
     destination, address = next(iter(hooks.values()))
@@ -33,26 +33,26 @@ async def publish(config: Config, workflow: Workflow, api_key: str) -> str:
         api = Api(client, address.base, api_key, [each["value"] for each in secrets.values()])
         present = await _serving(api, list(hooks))
         if present and present.raw.get("active"):
-            return f'The workflow "{present.name}" is published already. Nothing was changed.'
+            return False, f'The workflow "{present.name}" is published already. Nothing was changed.'
         if present and _outline(present) != _outline(workflow):
-            return f'The workflow "{present.name}" has been edited, so nothing was changed. Publish it in n8n.'
+            return False, f'The workflow "{present.name}" was edited, so nothing was changed. Publish it in n8n.'
         identifier = present.raw["id"] if present else await _create(api, workflow, secrets)
         await api.call("POST", f"workflows/{identifier}/activate", {})
     for _ in range(_SECONDS_TO_REGISTER * 10):  # it takes effect a moment after the call returns
         if await registered_methods(destination, address) != set():
-            return f'Published the workflow "{workflow.name}", with its credential.'
+            return True, f'Published the workflow "{workflow.name}", with its credential.'
         await asyncio.sleep(0.1)
     raise Problem(f'n8n took the workflow "{workflow.name}", but does not serve its webhook. See the log of n8n.')
 
 
-def _destination_of(config: Config, hook: Node) -> tuple[Destination, WebhookAddress]:
-    for name, destination in config.settings.destinations.items():
+def _destination_of(settings: Settings, hook: Node) -> tuple[Destination, WebhookAddress]:
+    for name, destination in settings.destinations.items():
         address = WebhookAddress.of(destination)
         if address and address.path == hook.word("path") and method_of(destination) in methods_of(hook):
             if not secret_header(destination):
                 raise Problem(f"n8n needs a token from oncehook. Under [destinations.{name}], add: {TOKEN_LINE}")
             return destination, address
-    raise Problem(f"No destination in {config.path} leads to /webhook/{hook.word('path')}, the path of {hook}.")
+    raise Problem(f"No destination in the config leads to /webhook/{hook.word('path')}, the path of {hook}.")
 
 
 def _header_credential(destination: Destination) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import re
 from enum import IntEnum
 from functools import lru_cache
+from itertools import chain
 
 from oncehook.n8n.canvas import MARK
 from oncehook.n8n.graph import Node, Workflow, texts
@@ -37,6 +38,7 @@ _READING = re.compile(r"get|read|list|search|find|select|lookup|download|row(Not
 _SETTING = re.compile(r"update|upsert|delete|remove|set|clear|edit|mark|archive|replace|\w*OrUpdate|findOneAnd")
 _CALLS_OUT = re.compile(r"\b(?:httpRequest\w*|helpers\.request\w*|fetch|axios(?:\.\w+)?|requests\.\w+)\s*\(")
 _TABLE = re.compile(r"""(?i)\b(?:into|from|update)\s+([\w."`\[\]]+)""")
+_SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
 _TO_ONCEHOOK = re.compile(r"oncehook[-/](?:steps|callback).{0,60}?/(claim|finish|release|done|failed)\b")
 
 
@@ -135,9 +137,29 @@ def errand(node: Node) -> str | None:
     return called and called[1]
 
 
-def in_step(workflow: Workflow, node: Node) -> bool:
-    nearest = {errand(each) for each in workflow.before(node, lambda each: not errand(each))} - {None}
-    return nearest == {"claim"}
+def in_steps(workflow: Workflow) -> set[Node]:
+    """The nodes that run between a step's claim and its end."""
+    inside: set[Node] = set()
+    outside: set[Node] = set()
+    for call in filter(errand, workflow.enabled):
+        reached = workflow.following(call, through=lambda node: not errand(node))
+        (inside if errand(call) == "claim" else outside).update(reached)
+    return inside - outside
+
+
+def work_left(workflow: Workflow, answering: Node) -> Node | None:
+    """A node that acts once this one has answered: after it, or on a branch that n8n takes later, being no higher."""
+    way = [answering, *workflow.before(answering)]
+    on_way = set(way)
+    later = [
+        other.target
+        for node in way
+        for edge in workflow.entering[node]
+        for other in workflow.leaving[edge.source]
+        if other.output == edge.output and other.target not in on_way and other.target.position[1] >= node.position[1]
+    ]
+    left = (each for node in (answering, *later) for each in chain([node], workflow.following(node)))
+    return next((node for node in left if acts(node) and node not in on_way), None)
 
 
 def status_of(respond: Node) -> int:
@@ -145,12 +167,17 @@ def status_of(respond: Node) -> int:
     return int(status) if re.fullmatch("[0-9]{3}", status) else 200
 
 
-def pauses(node: Node) -> bool:
-    """Whether n8n puts the execution aside here, which it treats as its end when it answers a webhook."""
+def seconds_waited(node: Node) -> float | None:
+    """None if that depends on a person, a call or an expression."""
     if node.kind != "wait":
-        return operation(node) == "sendAndWait"
+        return None if operation(node) == "sendAndWait" else 0
     old = node.raw.get("typeVersion") == 1
     amount, unit = node.get("amount") or (1 if old else 5), node.word("unit", "hours" if old else "seconds")
-    if node.word("resume", "timeInterval") != "timeInterval" or not isinstance(amount, int | float):
-        return True
-    return amount * {"seconds": 1, "minutes": 60}.get(unit, 3600) >= 65
+    fixed = node.word("resume", "timeInterval") == "timeInterval" and isinstance(amount, int | float)
+    return amount * _SECONDS[unit] if fixed and 0 < amount < 1e6 and unit in _SECONDS else None
+
+
+def pauses(node: Node) -> bool:
+    """Whether n8n puts the execution aside here, which it treats as its end when it answers a webhook."""
+    seconds = seconds_waited(node)
+    return seconds is None or seconds >= 65

@@ -1,27 +1,25 @@
 """Going through a workflow's entries, and deciding for each what oncehook takes over."""
 
 import json
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
 from urllib.parse import quote
 
 from oncehook.model import Problem
-from oncehook.n8n import guards, parts, roles
-from oncehook.n8n.adopting import senders
+from oncehook.n8n import parts, roles
+from oncehook.n8n.adopting import keys, senders
+from oncehook.n8n.adopting.answers import RELAYABLE, Answer, fixed_answer, immediate_answer
 from oncehook.n8n.adopting.pruning import Pruning
 from oncehook.n8n.adopting.tables import Route, comment, slug
 from oncehook.n8n.adopting.triggers import TRIGGERS
-from oncehook.n8n.canvas import COLUMN, ROW, Canvas, expression, fields
+from oncehook.n8n.canvas import COLUMN, ROW, Canvas, expression, fields, unused
+from oncehook.n8n.checks import age_checks, checks
+from oncehook.n8n.deduplications import Deduplication, deduplications
 from oncehook.n8n.graph import Json, Node, Workflow
+from oncehook.n8n.leaks import secrets_in
 
 _KEPT_OPTIONS = ("rawBody", "binaryData", "binaryPropertyName", "onlyRunIf")
 _DELIVERABLE = ("GET", "POST", "PUT", "PATCH", "DELETE")
-
-
-class _Answer(NamedTuple):
-    status: int
-    body: str
-    content_type: str
 
 
 @dataclass
@@ -42,15 +40,18 @@ class _Adopting:
         name = f"{workflow.name[:110]} (from oncehook)"
         self.canvas = Canvas(name, workflow.raw["nodes"], workflow.raw.get("connections"))
         self.pruning = Pruning(workflow, self.canvas)
-        self.checks, self.deduplications = guards.checks(workflow), guards.deduplications(workflow)
+        self.checks = [check for check in checks(workflow) if check.gate]
+        gates = {check.gate for check in self.checks}
+        self.checks += [check for check in age_checks(workflow) if check.gate not in gates]
+        self.deduplications = [each for each in deduplications(workflow) if each.stops_repeats]
+        # n8n finishes one branch before it starts a lower one, so what is put below this runs last.
+        self.bottom = max((node.position[1] for node in workflow.nodes.values()), default=0)
         self.routes: dict[str, Route] = {}
         self.reporting: list[str] = []  # Webhook nodes whose executions end with a report
         self.to_do: list[str] = []
 
     def run(self) -> Adoption:
-        for node in self.workflow.nodes.values():
-            if node.disabled:
-                continue
+        for node in self.workflow.enabled:
             if node.kind == "webhook":
                 self._adopt_webhook(node)
             elif node.kind in TRIGGERS:
@@ -65,27 +66,30 @@ class _Adopting:
         settings = self.workflow.raw.get("settings")
         settings = dict(settings) if isinstance(settings, dict) else {}
         self._add_reports(settings)
+        for node in filter(secrets_in, map(Node, self.canvas.nodes.values())):
+            self.to_do.append(f"{node} holds a secret, and so does the copy. Move it into a credential.")
         config = comment(f'For the n8n workflow "{self.canvas.name}".')
         config += "\n".join(route.as_toml() for route in self.routes.values())
         to_do = [*(line for route in self.routes.values() for line in route.to_do), *self.pruning.to_do, *self.to_do]
         return Adoption(config, self.canvas.export(settings), removed, list(dict.fromkeys(to_do)))
 
-    def _new_route(self, wish: str, path: str, callback: bool) -> Route:
-        name, number = slug(wish), 1
-        while name in self.routes:
-            number += 1
-            name = f"{slug(wish)}-{number}"
-        self.routes[name] = Route(name, destination={"url": f"{self.n8n_url}/webhook/{quote(path)}"})
-        if callback:
-            self.routes[name].destination["confirm"] = "callback"
-            self.to_do.append(f"The workflow waits. If that can take over 1h, set destinations.{name}.confirm_within.")
-        return self.routes[name]
+    def _new_route(self, wish: str, path: str, entry: Node) -> Route:
+        name = unused(slug(wish), self.routes, "-")
+        route = self.routes[name] = Route(name, destination={"url": f"{self.n8n_url}/webhook/{quote(path)}"})
+        if waits := [roles.seconds_waited(node) for node in self.workflow.following(entry) if roles.pauses(node)]:
+            hours = 1 + math.ceil(sum(filter(None, waits)) / 3600)
+            route.destination |= {"confirm": "callback", "confirm_within": f"{hours}h"}
+            if None in waits:
+                self.to_do.append(
+                    f"The workflow waits. If for over {hours}h, raise destinations.{name}.confirm_within."
+                )
+        return route
 
     def _adopt_webhook(self, hook: Node) -> None:
         if roles.from_oncehook(hook):
             raise Problem(f"{hook} takes its requests from oncehook already. Import the original workflow.")
         path = hook.word("path").strip("/") or str(hook.raw.get("webhookId", ""))
-        if not path or path.startswith("=") or ":" in path:
+        if not path or not path.isprintable() or path.startswith("=") or ":" in path:
             fix = "Give it a fixed path, pass values in the query, and import again."
             raise Problem(
                 f"The path of {hook} is missing, computed or has a :parameter, which no source can have. {fix}"
@@ -98,7 +102,7 @@ class _Adopting:
         callback = any(map(roles.pauses, self.workflow.after(hook)))
         routes = []
         for output, method in enumerate(methods):
-            route = self._new_route(path, new_path, callback)
+            route = self._new_route(path, new_path, hook)
             route.source = {"path": f"/webhook/{quote(path)}", "method": method}
             route.destination |= {} if method == "POST" else {"method": method}
             self._carry_guards(route, hook, set(self.workflow.after(hook, output)))
@@ -114,17 +118,18 @@ class _Adopting:
 
     def _carry_guards(self, route: Route, hook: Node, reached: set[Node]) -> None:
         senders.carry_authentication(route, hook)
-        checks = [check for check in self.checks if check.node in reached and check.gate]
-        for check in checks:
-            if senders.carry_check(route, self.workflow, check):
-                self.pruning.drop_check(check)
-            else:
+        own = [check for check in self.checks if check.node in reached]
+        for check in own:
+            if not senders.carry_check(route, self.workflow, check):
                 route.to_do.append(
                     f"The check in {check.node} was not understood, so the copy keeps it. Describe it under "
                     f"[sources.{route.name}], then delete it there."
                 )
+            elif not self.pruning.drop_check(check) and check.kind == "token":
+                senders.hand_token_on(route, check)
         # With a check that was not understood the source has none, and oncehook does not start until it gets one.
-        if not checks and hook.word("authentication", "none") == "none" and "addresses" not in route.source:
+        checked = any(check.kind != "age" for check in own) or "addresses" in route.source
+        if not checked and hook.word("authentication", "none") == "none":
             route.source["unverified"] = True
             route.to_do.append(
                 f"Nothing checked who sends to {hook}. Replace unverified = true with a preset or check."
@@ -132,13 +137,23 @@ class _Adopting:
         self._carry_key(route, reached)
 
     def _carry_key(self, route: Route, reached: set[Node]) -> None:
-        own = [each for each in self.deduplications if each.node in reached and each.stops_repeats]
-        for each in own:
-            self.pruning.drop_deduplication(each)
-        replaced = [each for each in own if each.only_bookkeeping]
-        if key := next(filter(None, map(senders.key_of, replaced)), None):
+        replaced: list[Deduplication] = []
+        for each in (each for each in self.deduplications if each.node in reached):
+            reason = keys.why_it_stays(self.workflow, each)
+            if not reason and replaced and each.key.paths != replaced[0].key.paths:
+                reason = f"its key is not that of {replaced[0].node}"
+            if reason:
+                route.to_do.append(
+                    f"{each.gate} was kept, because {reason}. A retry after {each.record} may skip the nodes that "
+                    "follow. Remove it if it only stops duplicates."
+                )
+            else:
+                self.pruning.drop_deduplication(each)
+                replaced.append(each)
+        if replaced and (key := keys.key_of(self.workflow, replaced[0])):
             route.source["key"] = key
-            route.to_do.append("oncehook does not know the keys seen so far. Load them with `oncehook keys import`.")
+            route.source |= {"window": window} if (window := keys.window_of(replaced[0])) else {}
+            route.to_do.append(f"Load the keys seen so far with `oncehook keys import`, each written as {key[0]}.")
         elif "preset" not in route.source:
             route.source["key"] = "digest" if replaced else "none"
             found = f"The key of {replaced[0].node} was not understood" if replaced else "No key was found"
@@ -150,45 +165,51 @@ class _Adopting:
     def _carry_answer(self, routes: list[Route], hook: Node, callback: bool) -> Json:
         """A fixed answer becomes oncehook's own. For one that the workflow works out, the sender goes on waiting."""
         mode = hook.word("responseMode", "onReceived")
-        staying = self.pruning.staying(hook)
-        responds = [node for node in staying if node.kind == "respondToWebhook"]
-        answers = {_fixed_answer(node) for node in responds}
-        worked_out = mode == "lastNode" or (mode == "responseNode" and (None in answers or len(answers) > 1))
-        early = [node for node in responds if any(map(roles.acts, self.workflow.after(node)))]
-        relayed = worked_out and not early and not callback
+        responds = [node for node in self.pruning.staying(hook) if node.kind == "respondToWebhook"]
+        statuses = {node: roles.status_of(node) for node in responds}
+        answers = {fixed_answer(node) for node in responds if statuses[node] < 300}
+        passed_on = sorted(RELAYABLE.intersection(statuses.values()))
+        varies = None in answers or len(answers) > 1
+        worked_out = mode == "lastNode" or (mode == "responseNode" and (varies or bool(passed_on)))
+        relayed = worked_out and not callback and not any(roles.work_left(self.workflow, node) for node in responds)
+        to_repeats = self._answer_to_repeats(hook)
+        for node, status in statuses.items():
+            if not relayed or (status >= 300 and status not in RELAYABLE):
+                self.pruning.drop_node(node)
+                if status >= 400:  # the sender no longer hears of it, so a person must
+                    message = {"errorMessage": f"The original workflow answered {status} here."}
+                    at = (node.position[0], self.bottom + ROW)
+                    self.canvas.connect(node.name, self.canvas.add(f"Fail with {status}", "stopAndError", at, message))
         if relayed:
             for route in routes:
                 route.source["reply.from"] = route.name
+                route.destination |= {"success_codes": passed_on} if passed_on else {}
                 route.to_do.append(
                     f"The sender waits up to 10 s for the workflow's answer. If it needs none, remove reply.from "
                     f"under [sources.{route.name}]."
                 )
-            if responds:
-                return {"responseMode": "responseNode"}
+            if mode == "responseNode":
+                return {"responseMode": mode}
             return {"responseData": hook.word("responseData")} if hook.word("responseData") else {}
-        to_repeats = self._answer_to_repeats(hook)
-        for node in responds:
-            self.pruning.drop_node(node)
-        if worked_out:
+        if mode == "lastNode" or varies:
             self.to_do.append(f"The answer to {hook} was worked out before the work. The sender now gets oncehook's.")
-        elif answer := next(iter(answers), None) or _immediate_answer(hook):
+        elif answer := next(iter(answers), None) or immediate_answer(hook):
             replies = {"replies.accepted": answer, "replies.duplicate": to_repeats or answer}
             for route in routes:
                 route.source |= {name: each._asdict() for name, each in replies.items()}
         return {}
 
-    def _answer_to_repeats(self, hook: Node) -> _Answer | None:
-        reached, staying = self.workflow.after(hook), self.pruning.staying(hook)
+    def _answer_to_repeats(self, hook: Node) -> Answer | None:
+        reached, staying = set(self.workflow.following(hook)), set(self.pruning.staying(hook))
         gates = [each.gate for each in self.deduplications if each.gate and each.gate in reached]
-        turned_away = [node for gate in gates for node in self.workflow.after(gate) if node not in staying]
-        answers = [_fixed_answer(node) for node in turned_away if node.kind == "respondToWebhook"]
-        return next(filter(None, answers), None)
+        turned_away = (node for gate in gates for node in self.workflow.following(gate) if node not in staying)
+        return next(filter(None, (fixed_answer(node) for node in turned_away if node.kind == "respondToWebhook")), None)
 
     def _adopt_trigger(self, node: Node) -> None:
         trigger, (x, y) = TRIGGERS[node.kind], node.position
         callback = any(map(roles.pauses, self.workflow.after(node)))
         path = slug(f"{self.workflow.name} {node.name}") + "-oncehook"
-        route = self._new_route(trigger.preset, path, callback)
+        route = self._new_route(trigger.preset, path, node)
         senders.use_preset(route, trigger.preset)
         self._carry_key(route, set(self.workflow.after(node)))
         # The last of the three takes the trigger's name, so that expressions which mention it still work.
@@ -206,10 +227,8 @@ class _Adopting:
             self.to_do.append(f"{node} downloaded files. Add a Telegram node with the operation Get a file.")
 
     def _add_reports(self, settings: Json) -> None:
-        """n8n finishes one branch before it starts a lower one, so the lowest runs when all else has succeeded."""
-        bottom = max(node.position[1] for node in self.workflow.nodes.values())
         for number, hook in enumerate(self.reporting, 2):
-            at = (self.canvas.nodes[hook]["position"][0] + COLUMN, bottom + number * ROW)
+            at = (self.canvas.nodes[hook]["position"][0] + COLUMN, self.bottom + number * ROW)
             report = parts.add_report_done(self.canvas, hook, at)
             self.canvas.nodes[report]["notes"] = "Keep this below every other node, so that it runs last."
             for output in range(max(1, len(self.canvas.outputs(hook)))):
@@ -219,21 +238,3 @@ class _Adopting:
                 self.to_do.append("The copy runs its branches one after another (execution order v1). Check that.")
             for merge in self.workflow.of_kind("merge"):
                 self.to_do.append(f'{merge} can run after "{report}". Connect "{report}" to the last node instead.')
-
-
-def _fixed_answer(respond: Node) -> _Answer | None:
-    kind, body = respond.word("respondWith", "firstIncomingItem"), respond.word("responseBody").removeprefix("=")
-    if kind not in ("json", "text", "noData") or "{{" in respond.text or roles.status_of(respond) >= 300:
-        return None
-    headers = {
-        str(row.get("name")).lower(): row.get("value") for row in respond.rows("options.responseHeaders.entries")
-    }
-    content_type = str(headers.get("content-type") or ("application/json" if kind == "json" else "text/plain"))
-    return _Answer(roles.status_of(respond), "" if kind == "noData" else body, content_type)
-
-
-def _immediate_answer(hook: Node) -> _Answer | None:
-    body = hook.word("options.responseData")
-    places = ("responseCode", "options.responseCode.values.customCode", "options.responseCode.values.responseCode")
-    status = next((int(code) for place in places if (code := hook.word(place)).isdecimal()), 200)
-    return _Answer(status, body, "text/plain") if (body or status != 200) and "{{" not in body else None

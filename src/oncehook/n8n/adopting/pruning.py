@@ -1,12 +1,17 @@
 """Taking a workflow's own checks, deduplication and early answers out of its copy."""
 
+import json
 import re
+from collections.abc import Collection
 
 from oncehook.n8n.canvas import Canvas
-from oncehook.n8n.graph import Node, Workflow, mentioned_nodes
-from oncehook.n8n.guards import Check, Deduplication, Guard
-from oncehook.n8n.roles import CODE, DECISIONS, acts, is_entry, store_of
-from oncehook.n8n.tracing import trace_at
+from oncehook.n8n.checks import TIME_HEADER, Check, credential_path, event_paths
+from oncehook.n8n.deduplications import Deduplication
+from oncehook.n8n.gates import STOPS, Guard, conditions, needs_all
+from oncehook.n8n.graph import Json, Node, Workflow, mentioned_nodes, texts
+from oncehook.n8n.leaks import secrets_in
+from oncehook.n8n.roles import CODE, acts, is_entry, is_pure, store_of
+from oncehook.n8n.tracing import Trace, trace, trace_all, trace_code
 
 # What a Code node returns when it hands its input on: the items themselves, or their fields with a flag added.
 _HANDS_ON = re.compile(
@@ -20,54 +25,79 @@ class Pruning:
     def __init__(self, workflow: Workflow, canvas: Canvas) -> None:
         self._workflow, self._canvas = workflow, canvas
         self._going: dict[Node, int] = {}  # each with the output whose branch stays
+        self._settled: list[Check] = []  # no longer made in the copy
+        self._trimmed: dict[Node, list[Json]] = {}  # decisions that stay, each with the conditions that it loses
         self.to_do: list[str] = []
 
-    def drop_check(self, check: Check) -> None:
-        if check.gate and self._decides_more(check):
-            self.to_do.append(f"{check.gate} tests more than the sender, so it was kept. Delete that one condition.")
+    def drop_check(self, check: Check) -> bool:
+        """Returns whether the copy is rid of it."""
+        gate = check.gate
+        assert gate
+        read = [(row, self._read_by(gate, row)) for row in conditions(gate)] or [({}, check.compared)]
+        own = [(row, each) for row, each in read if _about_sender(each, check)]
+        if gate.kind in CODE:
+            rid = self._drop(check)
+        elif any(event_paths(each) for _, each in own) or len(self._workflow.outputs(gate)) > 2:
+            rid = False
+        elif len(own) == len(read):
+            rid = self._drop(check)
+        elif rid := needs_all(gate) == (check.passes == 0):
+            self._trimmed[gate] = [row for row, _ in own]
+            if check.node is not gate:
+                self._drop(Guard(check.node, None))
         else:
-            self._drop(check)
+            rid = False
+        if rid:
+            self._settled.append(check)
+        elif gate.kind not in CODE:
+            self.to_do.append(f"{gate} tests more than the sender, so it was kept. Delete that one test.")
+        return rid
+
+    def _read_by(self, gate: Node, condition: Json) -> Trace:
+        return trace(self._workflow, gate, *(value for _, value in texts(condition) if value.startswith("=")))
 
     def drop_deduplication(self, each: Deduplication) -> None:
-        if not each.stops_repeats:
+        assert each.gate
+        if each.table == "events":  # the insert stays for its data, and a row that is there ends nothing
+            self._canvas.nodes[each.node.name]["alwaysOutputData"] = True
+            self._going |= {} if each.gate is each.node else {each.gate: each.passes}
             return
-        if not each.only_bookkeeping:
-            self.to_do.append(
-                f"{each.gate} skips what is already in a table that seems to hold more than keys, so it was kept. "
-                f"A retry after {each.record} will skip the nodes that follow. Remove it if it only stops duplicates."
-            )
-            return
-        self._drop(each)
+        self._drop(each, each.key.paths)
         if each.record and (store := store_of(each.record)):
-            same_store = [node for node in self._workflow.after(each.node) if store_of(node) == store]
+            same_store = [node for node in self._workflow.following(each.node) if store_of(node) == store]
             self._going |= {node: 0 for node in same_store if node not in self._going}
 
     def drop_node(self, node: Node) -> None:
         self._going[node] = 0
 
-    def _drop(self, guard: Guard) -> None:
+    def _drop(self, guard: Guard, key: Collection[str] = ()) -> bool:
+        """Returns whether nothing of it turns requests away any more."""
         if guard.gate and guard.gate.kind not in CODE:
             self._going[guard.gate] = guard.passes
+        rid = True
         for node in filter(None, dict.fromkeys((guard.node, guard.gate))):
-            if node.kind in CODE and not self._only_guards(node):
-                how = "Its verdict is no longer used" if node is not guard.gate else "It can still swallow a retry"
-                self.to_do.append(f"{node} also prepares data, so it was kept. {how}: delete the check from its code.")
+            if node.kind in CODE and not self._only_guards(node, key):
+                idle = not STOPS.search(node.code)
+                how = "Its verdict is no longer used" if idle else "It can still swallow a retry"
+                self.to_do.append(
+                    f"{node} does more than check, so it was kept. {how}: delete the check from its code."
+                )
+                rid &= idle
             else:
                 self._going.setdefault(node, 0)
+        return rid
 
-    def _decides_more(self, check: Check) -> bool:
-        assert check.gate
-        about_event = [path for path in check.compared.paths if re.match(r"body[.\[]", path)]
-        several = len(check.gate.rows("conditions.conditions")) > 1 and bool(about_event)
-        return check.gate.kind in DECISIONS and (several or len(self._workflow.outputs(check.gate)) > 2)
-
-    def _only_guards(self, code: Node) -> bool:
-        """Whether no later node uses what a Code node makes."""
-        later = [node for node in self._workflow.after(code) if node not in self._going]
-        if any(code in trace_at(self._workflow, node).makers for node in later):
+    def _only_guards(self, code: Node, key: Collection[str]) -> bool:
+        """Whether a Code node calls nothing, filters by nothing else, and makes nothing that a later node uses."""
+        tests = "\n".join(re.findall(r"(?:\bif\b|\.filter\().*", code.code))
+        if not is_pure(code) or set(event_paths(trace_code(self._workflow, code, tests))) - set(key):
+            return False
+        later = [node for node in self.staying(code) if node not in self._trimmed]
+        if any(code in trace_all(self._workflow, node).makers for node in later):
             return False
         returned = re.findall(r"\breturn\s+(?=([\s\S]{1,200}))", code.code)
-        return all(_HANDS_ON.match(value) for value in returned) or not any("$json" in node.text for node in later)
+        reads_input = any(re.search(r"\$json|\$input|\bitems\b|autoMap", node.text) for node in later)
+        return all(_HANDS_ON.match(value) for value in returned) or not reads_input
 
     def staying(self, entry: Node) -> list[Node]:
         """The nodes that will still run after an entry."""
@@ -97,7 +127,38 @@ class Pruning:
                 self._canvas.keep_output(node.name, self._going[node])
             else:
                 self._canvas.remove(node.name, self._going[node])
-        for node in sorted(staying, key=lambda node: node.name):
-            for maker in set(trace_at(workflow, node).makers).intersection(gone):
+        for gate in staying.intersection(self._trimmed):
+            for rows in self._canvas.nodes[gate.name]["parameters"]["conditions"].values():
+                if isinstance(rows, list):
+                    rows[:] = [row for row in rows if row not in self._trimmed[gate]]
+        reading = {node: self._still_read(node) for node in workflow.nodes.values() if node in staying}
+        for node, read in reading.items():
+            for maker in dict.fromkeys(each for each in read.makers if each not in staying):
                 self.to_do.append(f"{node} reads a value that {maker} made, which is gone. Take it from the request.")
+            if "headers.authorization" in read.paths:
+                self.to_do.append(f"{node} reads the Authorization header, which is now oncehook's. Change that first.")
+        self._forget_secrets(reading)
         return [node.name for node in gone]
+
+    def _still_read(self, node: Node) -> Trace:
+        if node not in self._trimmed:
+            return trace_all(self._workflow, node)
+        return self._read_by(node, {"left": [row for row in conditions(node) if row not in self._trimmed[node]]})
+
+    def _forget_secrets(self, staying: dict[Node, Trace]) -> None:
+        """Those of the checks that oncehook now makes, where no other node needs them."""
+        checking = {node for check in self._settled for node in (check.node, check.gate) if node}
+        checked = " ".join(node.text + trace_all(self._workflow, node).script for node in checking)
+        idle = [node for node in staying if node.kind == "set" or (node in checking and is_pure(node))]
+        needed = " ".join(read.script for node, read in staying.items() if node not in idle)
+        for node in idle:
+            written = json.dumps(self._canvas.nodes[node.name].get("parameters", {}))
+            for _, secret in secrets_in(node):
+                if secret in checked and secret not in needed:
+                    quoted = rf"""(?<=['" ]){re.escape(json.dumps(secret)[1:-1])}(?=\\?['"](?!:))"""
+                    written = re.sub(quoted, "<moved to oncehook>", written)
+            self._canvas.nodes[node.name]["parameters"] = json.loads(written)
+
+
+def _about_sender(read: Trace, check: Check) -> bool:
+    return bool(credential_path(read) or check.node in read.makers or TIME_HEADER.search(read.script))

@@ -1,19 +1,20 @@
-"""How a Webhook node and the nodes after it know their sender and its events, as a source's settings."""
+"""How a Webhook node and the nodes after it know their sender, as a source's settings."""
 
-import ast
+import json
 import re
 from typing import Any
 
+from oncehook.n8n.adopting.scripts import terms_of, text_of
 from oncehook.n8n.adopting.tables import Route
+from oncehook.n8n.checks import TIME_HEADER, Check, credential_path
 from oncehook.n8n.graph import Node, Workflow
-from oncehook.n8n.guards import Check, Deduplication, changes_each_time, credential_path
-from oncehook.n8n.tracing import Trace, steps_of, trace_at, trace_code
+from oncehook.n8n.roles import is_pure
+from oncehook.n8n.tracing import Trace, listed, steps_of, trace_at, trace_code
 from oncehook.verify import preset_info
 from oncehook.verify.catalog import preset_names
 from oncehook.verify.sender import preset_sender
 
 _ALGORITHMS = ("sha256", "sha1", "sha384", "sha512", "md5")
-_LITERAL = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 _THE_BODY = re.compile(r"(?i)‹body›|raw|binary|buffer|\bbody\b|payload")
 # Headers that several senders sign in, and the word in a workflow that tells which one is meant.
 _SHARED = {"x-hub-signature-256": {"github": "github", "whatsapp": "whatsapp"}}
@@ -54,6 +55,8 @@ def carry_authentication(route: Route, hook: Node) -> None:
 
 def carry_check(route: Route, workflow: Workflow, check: Check) -> bool:
     """Returns whether the source now makes this check."""
+    if check.kind == "age":
+        return _carry_age(route, check)
     path = credential_path(check.compared)
     if path is None or check.node.kind == "jwt":
         return False
@@ -62,7 +65,8 @@ def carry_check(route: Route, workflow: Workflow, check: Check) -> bool:
     variable = re.search(r"\$env\.(\w+)", f"{check.node.text} {check.compared.script}")
     named = variable and variable[1]
     if check.kind == "token":
-        if "auth.token" in route.source:
+        looked_up = not all(map(is_pure, check.compared.makers))
+        if "auth.token" in route.source or looked_up or len(check.node.rows("rules.values")) > 1:
             return False
         prefix = {"prefix": "Bearer "} if "Bearer " in check.node.text else {}
         secret = route.secret(f"the token that {check.node} compares with.", "TOKEN", named)
@@ -77,6 +81,22 @@ def carry_check(route: Route, workflow: Workflow, check: Check) -> bool:
     else:
         return False
     return True
+
+
+def hand_token_on(route: Route, check: Check) -> None:
+    """For a check that stays in the copy. A delivery leaves the sender's token out, unless it is in the body."""
+    token = route.source["auth.token"]
+    if token.get("header", "authorization") != "authorization":
+        prefix = {"prefix": token["prefix"]} if "prefix" in token else {}
+        route.destination[f"headers.{json.dumps(token['header'])}"] = token["secret"] | prefix
+    elif "field" not in token:
+        route.to_do.append(f"Until then {check.node} turns every event away, since oncehook hands no token on.")
+
+
+def _carry_age(route: Route, check: Check) -> bool:
+    if "signature.algorithm" in route.source and (stamp := TIME_HEADER.search(check.compared.script)):
+        route.source.setdefault("signature.timestamp_header", steps_of(stamp[1])[0])
+    return "preset" in route.source or "signature.timestamp_header" in route.source
 
 
 def _preset_for(header: str, workflow: Workflow) -> str | None:
@@ -98,6 +118,11 @@ def _signature(workflow: Workflow, check: Check) -> dict[str, Any] | None:
         algorithm = signer.word("type", "MD5" if signer.raw.get("typeVersion") == 1 else "SHA256").lower()
         encoding = signer.word("encoding", "hex")
         signed = Trace("‹body›") if signer.get("binaryData") else trace_at(workflow, signer, "value")
+    elif "hmac.new(" in signer.code:
+        _, message, digest_name, *_ = *listed(signer.code.partition("hmac.new(")[2]), "", ""
+        algorithm = re.sub(r"""digestmod|hashlib|\W""", "", digest_name)
+        encoding = "hex" if "hexdigest" in signer.code else "base64"
+        signed = trace_code(workflow, signer, message)
     else:
         named = re.search(r"""createHmac\(\s*["']([\w-]+)""", signer.code)
         updates = re.findall(
@@ -118,10 +143,10 @@ def _signature(workflow: Workflow, check: Check) -> dict[str, Any] | None:
 def _layout(script: str) -> dict[str, str] | None:
     """What is signed, if it is the body with at most a timestamp header and fixed text around it."""
     signs, settings = "", {}
-    for term in _terms(script):
-        if (text := _text_of(term)) is not None:
+    for term in terms_of(script):
+        if (text := text_of(term)) is not None:
             signs += text
-        elif stamp := re.fullmatch(r"‹headers(\['[\w-]*time[\w-]*'\]|\.\w*time\w*)›", term):
+        elif stamp := TIME_HEADER.fullmatch(term[1:-1]):
             signs, settings = signs + "{timestamp}", {"timestamp_header": steps_of(stamp[1])[0]}
         elif _THE_BODY.search(term) and not re.search(r"‹body[.\[]|sort|replace", term):
             signs += "{body}"
@@ -130,44 +155,3 @@ def _layout(script: str) -> dict[str, str] | None:
     if signs.count("{body}") != 1:
         return None
     return settings if signs == "{body}" else {**settings, "signs": signs}
-
-
-def key_of(deduplication: Deduplication) -> list[str]:
-    """The key as templates, or none if it is not made of the request's fields alone."""
-    key = deduplication.key
-    scripts = [line for line in key.script.splitlines() if "‹" in line]
-    if deduplication.kind in ("lookup", "atomic") and len(key.paths) == 1 and "digest(" not in key.script:
-        return [] if changes_each_time(key) else [f"{{{{ {key.paths[0]} }}}}"]
-    if len(scripts) != 1:
-        return []
-    templates = []
-    for choice in re.split(r"\|\||\?\?", _unwrapped(scripts[0])):
-        terms = [_unwrapped(term) for term in _terms(choice)]
-        written = [f"{{{{ {term[1:-1]} }}}}" if re.fullmatch("‹[^‹]+›", term) else _text_of(term) for term in terms]
-        if None in written or "‹" not in choice or "‹params" in choice or changes_each_time(Trace(choice)):
-            break
-        templates.append("".join(map(str, written)))
-    return templates
-
-
-def _unwrapped(script: str) -> str:
-    script = re.sub(r"\.(?:toString|trim)\(\)", "", script.strip())
-    inner = re.fullmatch(r"(?:String)?\(([^()]*)\)", script)
-    return inner[1].strip() if inner else script
-
-
-def _terms(script: str) -> list[str]:
-    """The parts of a concatenation, written with + or between backticks."""
-
-    def as_sum(quoted: re.Match[str]) -> str:
-        parts = re.split(r"\$\{([^{}]*)\}", quoted[1])
-        return " + ".join(part if number % 2 else repr(part) for number, part in enumerate(parts) if part)
-
-    plain = re.sub(r"`([^`]*)`", as_sum, script)
-    return [term.strip() for term in re.findall(rf"(?:{_LITERAL}|[^+])+", plain) if term.strip()]
-
-
-def _text_of(term: str) -> str | None:
-    if not re.fullmatch(_LITERAL, term) or re.search(r"[{}]|\\[^n]", term):
-        return None
-    return str(ast.literal_eval(term))
