@@ -28,7 +28,7 @@ services:
     environment:
       N8N_HOST: n8n.${DOMAIN}
       N8N_EDITOR_BASE_URL: https://n8n.${DOMAIN}
-      WEBHOOK_URL: https://n8n.${DOMAIN}
+      N8N_WEBHOOK_URL: https://n8n.${DOMAIN}
       N8N_PROXY_HOPS: "1"
     healthcheck:
       # /healthz is 200 before webhooks work.
