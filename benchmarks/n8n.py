@@ -19,7 +19,7 @@ from tests.support.sink import Sink
 
 RECIPES = {"Remove Duplicates": "history", "Data Table": "table", "Postgres ON CONFLICT": "postgres"}
 OURS = "oncehook"
-RATE_SECONDS = 4 * rig.SECONDS  # n8n takes seconds to answer on 64 connections, and a short run would undercount it
+RATE_SECONDS = max(8, 3 * rig.SECONDS)  # n8n takes seconds to answer on 64 connections: a short run would undercount it
 
 
 @dataclass
@@ -132,17 +132,19 @@ def fails_after_saving(bench):
 
 
 def acknowledgements(bench, contender):
-    """While n8n does the work, on the same cores."""
+    """While n8n does the work, on the same cores. Returns the load, and the side effects a second meanwhile."""
     sender, first = contender.sender, next(bench.unused_ids)
     sender.send(f"first {first}")  # Remove Duplicates fails if executions race to write its first key
     sender.send_all(keys(f"warm {first}", 48))
     bench.quiet(contender)
     seconds = rig.SECONDS if contender.gateway else RATE_SECONDS
+    before = len(bench.sink.arrivals)
     load = rig.wrk(sender.port, path=sender.path, seconds=seconds, first=first)
+    worked = (len(bench.sink.arrivals) - before) / load.seconds
     if contender.gateway:
         contender.gateway.kill()
     bench.quiet()
-    return load
+    return load, worked
 
 
 def run(report):
@@ -157,7 +159,7 @@ def run(report):
             lost, twice, held = crash(bench, contenders)
             finished = fails_after_saving(bench)
             loads[OURS] = acknowledgements(bench, contenders[OURS])
-        fastest = max(RECIPES, key=lambda name: loads[name].rate)
+        fastest = max(RECIPES, key=lambda name: loads[name][0].rate)
         legacy = f"{fastest}, legacy expression engine"
         with contextlib.ExitStack() as stack:
             bench = Bench(stack, postgres, N8N_EXPRESSION_ENGINE="legacy")
@@ -175,10 +177,10 @@ def run(report):
             ("The mail after the invoice fails once", "1 invoice, 1 mail", *finished),
         ],
     )
-    ours = loads[OURS].rate
+    ours = loads[OURS][0].rate
     report.table(
         "Acknowledging signed 1 KB events on 64 connections, with n8n doing the work",
-        ("Receiver", "Events a second", "p50 ms", "p99 ms", "oncehook's lead"),
-        [(name, load.rate, load.p50, load.p99, ours / load.rate) for name, load in loads.items()],
+        ("Receiver", "Acknowledged a second", "p50 ms", "p99 ms", "oncehook's lead", "Side effects a second meanwhile"),
+        [(name, load.rate, load.p50, load.p99, ours / load.rate, worked) for name, (load, worked) in loads.items()],
     )
-    report.targets(("Acknowledgements against n8n's fastest recipe", ours / loads[fastest].rate, ">=", 200))
+    report.targets(("Acknowledgements against n8n's fastest recipe", ours / loads[fastest][0].rate, ">=", 200))
