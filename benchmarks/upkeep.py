@@ -86,7 +86,7 @@ def _alone(filled):
 
 
 def _counting_micros():
-    job = Job(**dict.fromkeys(Job.__struct_fields__) | {"destination": "sink"})
+    job = Job(**dict.fromkeys(Job.__struct_fields__) | {"destination": "sink", "received_at": 0})
     finish = Finish(job, Result(Outcome.DONE, duration=3), State.DELIVERED, 0, 0)
     batch = Batch(arrivals=[_arrival(0, 0)] * 32, finishes=[finish] * 32)
     observe = functools.partial(Counters().observe, batch, Written([], [Admission(Novelty.ACCEPTED, 1)] * 32, []))
