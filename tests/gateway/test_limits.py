@@ -5,10 +5,12 @@ import http.client
 import resource
 import socket
 import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from oncehook.delivery.dispatcher import MOST_BYTES_IN_ALL
 from oncehook.ingest.connection import MOST_CONNECTIONS
 from tests.support.gateway import destination, event, signed, source
 from tests.support.waiting import until
@@ -171,3 +173,22 @@ def test_idle_connections_cannot_shut_out_a_sender(shop, connect):
     for _ in range(MOST_CONNECTIONS):
         connect().sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
     assert shop.send(event("real")).verdict == "accepted"
+
+
+def test_many_destinations_share_one_bound_on_bodies_in_flight_and_all_get_theirs(gateway, sink):
+    names, release = [f"sink{n}" for n in range(8)], threading.Event()
+    sink.answer = lambda arrival: release.wait(60) and 200
+    gateway.start(source(to=names) + "".join(destination(sink, name=name) for name in names))
+    for n in range(6):
+        assert gateway.send(event(n, pad="x" * 4_000_000)).verdict == "accepted"
+    running = [each["running"] for each in gateway.records("destinations", "list")]
+    release.set()
+    assert min(running) >= 1
+    assert sum(running) <= MOST_BYTES_IN_ALL // 4_000_000 + len(names)
+    assert sorted(each.json["id"] for each in sink.wait_for(48)) == sorted([*range(6)] * 8)
+
+
+def test_a_rejected_request_with_a_huge_query_is_kept_without_it(shop):
+    assert shop.request("POST", "/hooks/orders?" + "a=1&" * 5000, b"{}").status == 401
+    [kept] = until(lambda: shop.records("rejected", "list"))
+    assert "a=1" not in shop.cli("rejected", "show", kept["id"])

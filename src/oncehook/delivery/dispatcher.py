@@ -20,7 +20,9 @@ from oncehook.store.committer import Committer
 log = logging.getLogger(__name__)
 _LONGEST_SLEEP = 10_000  # so that a change of the system's clock is noticed
 _PRUNE_MARKERS_SECONDS = 3600
-MOST_BYTES_IN_ALL = 64 * 1024**2  # past it, a destination still gets one attempt at a time
+# Past either of these, a destination still gets one attempt at a time.
+MOST_JOBS_IN_ALL = 2000
+MOST_BYTES_IN_ALL = 64 * 1024**2
 
 
 class Dispatcher:
@@ -103,12 +105,16 @@ class Dispatcher:
         caught_up = {lane: lane.due_at for lane in arriving if lane.is_caught_up(now)}
         for name in names:
             self._expect(name, now)  # the claim's answer gives the true time
-        ready, spare = self._ready(now), MOST_BYTES_IN_ALL - self._bytes
+        ready = self._ready(now)
+        spare_jobs, spare_bytes = MOST_JOBS_IN_ALL - len(self._running), MOST_BYTES_IN_ALL - self._bytes
         for lane in ready:
             if lane.breaker.health is Health.SILENT:
                 self._probe(lane, now)
-            elif spare > 0 or not lane.running:
-                batch.claims.append(lane.claim(now, spare // len(ready), caught_up=lane in caught_up))
+            elif min(spare_jobs, spare_bytes) > 0 or not lane.running:
+                claim = lane.claim(now, caught_up=lane in caught_up)
+                claim.count = max(1, min(claim.count, spare_jobs // len(ready)))
+                claim.size = max(1, min(claim.size, spare_bytes // len(ready)))
+                batch.claims.append(claim)
                 lane.expect(caught_up.get(lane))  # which such a claim does not look at
         self._expecting.clear()
 

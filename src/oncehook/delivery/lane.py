@@ -67,9 +67,9 @@ class Lane:
             return False
         return self.breaker.health is Health.UP and (self.due_at is None or self.due_at > now)
 
-    def claim(self, now: Millis, most_bytes: int = MOST_BYTES_IN_FLIGHT, *, caught_up: bool = False) -> Claim:
+    def claim(self, now: Millis, *, caught_up: bool = False) -> Claim:
         self.due_at = None  # the claim's answer tells anew
-        size = max(1, min(most_bytes, MOST_BYTES_IN_FLIGHT - self._bytes))
+        size = MOST_BYTES_IN_FLIGHT - self._bytes
         if self.breaker.health is not Health.UP:
             return Claim(self.name, 1, size, untried_first=self.breaker.probes % 2 == 1)
         count = min(self._room(now), self._pacer.room(now)) if self._pacer else self._room(now)

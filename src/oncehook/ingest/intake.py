@@ -12,13 +12,14 @@ from oncehook.ingest.answers import AnswerDesk
 from oncehook.ingest.endpoint import Endpoint
 from oncehook.ingest.rejections import RejectionLog
 from oncehook.ingest.replies import Message, as_messages, problem
+from oncehook.ingest.screening import Screen
 from oncehook.ingest.uploads import BadUpload, Receive, Uploads, read_headers
 from oncehook.model import Clock, Millis, Rejected, Reply, Request
 from oncehook.pacing import Pacer
 from oncehook.store import Store, StoreUnavailable
 from oncehook.store.batch import Novelty
 from oncehook.store.committer import Committer
-from oncehook.verify import FetchNeeded, Verdict
+from oncehook.verify import Costly, FetchNeeded, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class Intake:
         self._committer, self._workflows, self._clock = committer, for_workflows, clock
         self._desk = AnswerDesk(store)
         self._uploads = Uploads()
+        self._screen = Screen()
         self._notes = Pacer(10, 60_000)
         self._waiting = 0
         self.takes_senders = True
@@ -84,8 +86,10 @@ class Intake:
         now = self._clock()
         try:
             try:
-                verdict = endpoint.verifier.admit(request, now / 1000)
-            except FetchNeeded:
+                verdict = endpoint.verifier.admit(request, now / 1000, hurried=True)
+            except (Costly, FetchNeeded) as hindrance:
+                if isinstance(hindrance, Costly):
+                    await self._screen.check(endpoint.name, endpoint.verifier, request, now / 1000)
                 verdict = await admit_fetching(lambda: endpoint.verifier.admit(request, now / 1000))
         except Rejected as error:
             self.rejections.add(endpoint, request, error.status, str(error), whole=True)

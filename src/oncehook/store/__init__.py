@@ -4,9 +4,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from oncehook.model import Problem
-from oncehook.store.base import Store, StoreUnavailable
+from oncehook.store.base import NoStoreYet, Store, StoreUnavailable
 
-__all__ = ["Store", "StoreUnavailable", "open_store", "require_postgres"]
+__all__ = ["NoStoreYet", "Store", "StoreUnavailable", "open_store", "require_postgres"]
 
 
 async def open_store(location: Path | str, *, serving: bool, role: str = "all") -> Store:

@@ -15,6 +15,16 @@ class StoreUnavailable(Problem):
     """The database could not do the work just now. Trying again is safe."""
 
 
+class NoStoreYet(Problem):
+    """Only a gateway that starts makes a store."""
+
+
+def not_ready(name: str, version: int) -> Problem:
+    """For a command that finds a store in an older format, or with version 0, none."""
+    kind, state = (Problem, "is in an older format") if version else (NoStoreYet, "does not exist yet")
+    return kind(f"The store {name} {state}. Start the gateway once: oncehook serve")
+
+
 class Node(Struct):
     name: str
     role: str

@@ -5,9 +5,9 @@ import itertools
 from collections.abc import AsyncIterator, Collection, Sequence
 from typing import Self
 
-from oncehook.model import Clock, Job, Millis, Problem, wall_clock
+from oncehook.model import Clock, Job, Millis, wall_clock
 from oncehook.store import deliveries
-from oncehook.store.base import Node, Store, StoreUnavailable
+from oncehook.store.base import Node, Store, StoreUnavailable, not_ready
 from oncehook.store.batch import Admission, Arrival, Batch, Claimed, Operation, Session, T, Written
 from oncehook.store.fresh import FreshClaims
 from oncehook.store.postgres import claims, keys, locks, schema
@@ -43,8 +43,7 @@ class PostgresStore(Store):
                 await self.read(schema.check_server)
             if version < schema.VERSION:
                 if not role:
-                    state = "is in an older format" if version else "does not exist yet"
-                    raise Problem(f"The store in PostgreSQL {state}. Start the gateway once: oncehook serve")
+                    raise not_ready("in PostgreSQL", version)
                 await self._others.transact(locks.begin(locks.ALONE), schema.migrate)
             await self.read(self._learn)
             if role:

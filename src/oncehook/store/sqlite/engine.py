@@ -9,9 +9,9 @@ from pathlib import Path
 
 import apsw
 
-from oncehook.model import Job, Millis, Problem
+from oncehook.model import Job, Millis
 from oncehook.store import deliveries
-from oncehook.store.base import Store, StoreUnavailable
+from oncehook.store.base import Store, StoreUnavailable, not_ready
 from oncehook.store.batch import Admission, Arrival, Batch, Operation, Session, T, Written
 from oncehook.store.sqlite import file
 from oncehook.store.sqlite.checkpoints import Checkpoints
@@ -49,8 +49,7 @@ class SqliteStore(Store):
             opened.callback(os.close, file.lock_for_serving(self.path))
             opened.callback(os.close, descriptor := os.open(self.path, os.O_RDONLY))
         elif version < file.VERSION:
-            state = "is in an older format" if version else "does not exist yet"
-            raise Problem(f"The store {self.path} {state}. Start the gateway once: oncehook serve")
+            raise not_ready(str(self.path), version)
         self._writer = opened.enter_context(contextlib.closing(file.connect(self.path)))
         if serving:
             file.migrate(self._writer)
