@@ -108,6 +108,7 @@ def test_what_is_missing_is_said():
     [
         ("={{ $json.body.type }}:{{ $json.body.data?.id }}", ["{{ body.type }}:{{ body.data.id }}"]),
         ("={{ $json.headers['x-id'] || $json.body.id || $execution.id }}", ["{{ headers['x-id'] }}", "{{ body.id }}"]),
+        ("={{\n$json.body.id ||\n$json.body.uid\n}}", ["{{ body.id }}", "{{ body.uid }}"]),
         ("={{ String($json.body.items[0].id) }}", ["{{ body.items[0].id }}"]),
         ("={{ `${$json.body.shop}-${$json.body.id}` }}", ["{{ body.shop }}-{{ body.id }}"]),
         ("={{ $json.body.id }}-{{ $now }}", "digest"),

@@ -118,6 +118,30 @@ return _input.all()
     assert imported.after() == ["Bill"]
 
 
+@pytest.mark.parametrize(
+    ("fields", "used", "stays"),
+    [("body", "body.id", False), ("body: body.order", "body.id", True), ("sum: body.sum", "sum", True)],
+)
+def test_code_that_returns_early_goes_or_else_keeps_its_secret(fields, used, stays):
+    program = f"""
+const {{ headers, body }} = $input.first().json;
+const mac = createHmac('sha256', '{LITERAL}').update(raw).digest('hex');
+if (mac !== headers['x-signature']) return [{{ json: {{ valid: false }} }}];
+return [{{ json: {{ valid: true, {fields} }} }}];
+"""
+    imported = Imported(
+        [webhook(), code("Check", program), flag("Valid?", "$json.valid"), effect(body=f"$json.{used}")]
+    )
+    assert ("Check" in imported.after(), imported.holds(LITERAL)) == (stays, stays)
+
+
+def test_code_that_judged_the_token_for_a_decision_still_gets_it():
+    program = "if ($json.headers['x-token'] !== $env.T) return { ok: false };\nreturn { ok: $json.headers['x-token'] };"
+    gate = decision("Ours?", "={{ $('Webhook').item.json.headers['x-token'] }}", "equals", "={{ $env.T }}")
+    imported = Imported([webhook(), code("Check", program), gate, effect()])
+    assert (imported.after(), imported.destination["headers"]["x-token"]) == (["Check", "Bill"], {"env": "T"})
+
+
 def test_code_stays_if_later_code_reads_what_it_adds():
     program = (
         "if ($json.headers['x-token'] !== $env.T) throw 1;\nreturn [{ json: { ...$json, total: $json.body.sum } }];"
@@ -147,6 +171,7 @@ def test_a_node_that_would_hand_on_oncehooks_token_is_named():
          "{{ body.shop }}:{{ body.id }}"),
         ([claim("INSERT INTO seen VALUES ('{{ $json.body.id }}', '{{ $now }}') ON CONFLICT DO NOTHING RETURNING 1")],
          "{{ body.id }}"),
+        ([claim("INSERT INTO seen VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING 1")], "{{ body.id }}"),
         ([paid(), history()], "{{ body.type }}:{{ body.id }}"),
         ([paid(), history("={{ $json.body.event_id }}")], "{{ body.event_id }}"),
     ],

@@ -8,7 +8,7 @@ from oncehook.n8n.gates import STOPS, Guard, passing, sole_test
 from oncehook.n8n.graph import Node, Workflow
 from oncehook.n8n.queries import unique_values, values_of
 from oncehook.n8n.roles import CODE, DECISIONS, Effect, acts, effect, is_pure, operation, sql_of, store_of
-from oncehook.n8n.tracing import Trace, changes_each_time, trace, trace_at, trace_code
+from oncehook.n8n.tracing import CLOCK, Trace, changes_each_time, trace, trace_at, trace_code
 
 _STATIC = re.compile(r"[gG]etWorkflowStaticData")
 _ABOUT_REPEATS = re.compile(r"(?i)seen|processed|dedup|duplic|idem|already|handled")
@@ -99,13 +99,13 @@ def _atomic(workflow: Workflow, node: Node) -> Deduplication | None:
 
 
 def _key_among(workflow: Workflow, node: Node, values: list[str]) -> Trace:
-    """A key comes first. A time or the whole body that follows it is no part of it."""
-
-    def could_be_part(value: str) -> bool:
-        read = trace(workflow, node, value)
-        return not changes_each_time(read) and "body" not in read.paths
-
-    return trace(workflow, node, *values[:1], *filter(could_be_part, values[1:]))
+    """A key comes first, or after a time. What changes or is the whole body, and follows it, is no part of it."""
+    read = {value: trace(workflow, node, value) for value in values}
+    timeless = [value for value in values if read[value].paths or not CLOCK.search(read[value].script)] or values
+    further = [
+        value for value in timeless[1:] if not changes_each_time(read[value]) and "body" not in read[value].paths
+    ]
+    return trace(workflow, node, *timeless[:1], *further)
 
 
 def _gate_after(workflow: Workflow, node: Node) -> Node | None:

@@ -98,7 +98,7 @@ def as_script(value: str) -> str:
     pieces = [repr(head)] if head else []
     for part in rest:
         script, _, text = part.rpartition("}}")
-        script = script.strip()
+        script = " ".join(map(str.strip, script.strip().splitlines()))
         alone = len(rest) == 1 and not head and not text
         pieces += [script if alone or not re.search(r"\|\||\?[^.]", script) else f"({script})"]
         pieces += [repr(text)] if text else []

@@ -13,7 +13,7 @@ from oncehook.n8n.adopting.pruning import Pruning
 from oncehook.n8n.adopting.tables import Route, comment, slug
 from oncehook.n8n.adopting.triggers import TRIGGERS
 from oncehook.n8n.canvas import COLUMN, ROW, Canvas, expression, fields, unused
-from oncehook.n8n.checks import age_checks, checks
+from oncehook.n8n.checks import age_checks, checks, credential_path
 from oncehook.n8n.deduplications import Deduplication, deduplications
 from oncehook.n8n.graph import Json, Node, Workflow
 from oncehook.n8n.leaks import secrets_in
@@ -125,8 +125,11 @@ class _Adopting:
                     f"The check in {check.node} was not understood, so the copy keeps it. Describe it under "
                     f"[sources.{route.name}], then delete it there."
                 )
-            elif not self.pruning.drop_check(check) and check.kind == "token":
-                senders.hand_token_on(route, check)
+                continue
+            self.pruning.drop_check(check)
+            if check.kind == "token":
+                for reader in self.pruning.readers_of(credential_path(check.compared) or "", hook):
+                    senders.hand_token_on(route, reader)
         # With a check that was not understood the source has none, and oncehook does not start until it gets one.
         checked = any(check.kind != "age" for check in own) or "addresses" in route.source
         if not checked and hook.word("authentication", "none") == "none":

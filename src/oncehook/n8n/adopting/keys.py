@@ -51,7 +51,7 @@ def _kinds_before(workflow: Workflow, each: Deduplication) -> dict[Node, list[st
 
 def key_of(workflow: Workflow, each: Deduplication) -> list[str]:
     """The key as templates, or none if it is not made of the request's fields alone."""
-    parts = [_templates(script, each) for script in re.split(r"\n(?!\s)", each.key.script)]
+    parts = [_templates(script, each) for script in each.key.script.split("\n")]
     if not all(parts) or (len(parts) > 1 and any(len(part) > 1 for part in parts)):
         return []
     kinds = [path for paths in _kinds_before(workflow, each).values() for path in paths if path not in each.key.paths]

@@ -29,29 +29,25 @@ class Pruning:
         self._trimmed: dict[Node, list[Json]] = {}  # decisions that stay, each with the conditions that it loses
         self.to_do: list[str] = []
 
-    def drop_check(self, check: Check) -> bool:
-        """Returns whether the copy is rid of it."""
+    def drop_check(self, check: Check) -> None:
         gate = check.gate
         assert gate
         read = [(row, self._read_by(gate, row)) for row in conditions(gate)] or [({}, check.compared)]
         own = [(row, each) for row, each in read if _about_sender(each, check)]
-        if gate.kind in CODE:
+        separable = not any(event_paths(each) for _, each in own) and len(self._workflow.outputs(gate)) <= 2
+        if gate.kind in CODE or (separable and len(own) == len(read)):
             rid = self._drop(check)
-        elif any(event_paths(each) for _, each in own) or len(self._workflow.outputs(gate)) > 2:
-            rid = False
-        elif len(own) == len(read):
-            rid = self._drop(check)
-        elif rid := needs_all(gate) == (check.passes == 0):
+        elif separable and needs_all(gate) == (check.passes == 0):
             self._trimmed[gate] = [row for row, _ in own]
-            if check.node is not gate:
-                self._drop(Guard(check.node, None))
+            rid = check.node is gate or self._drop(Guard(check.node, None))
         else:
             rid = False
-        if rid:
-            self._settled.append(check)
-        elif gate.kind not in CODE:
             self.to_do.append(f"{gate} tests more than the sender, so it was kept. Delete that one test.")
-        return rid
+        self._settled += [check] if rid else []
+
+    def readers_of(self, path: str, entry: Node) -> list[Node]:
+        """The nodes that will still read a part of the request."""
+        return [node for node in self.staying(entry) if path in self._still_read(node).paths]
 
     def _read_by(self, gate: Node, condition: Json) -> Trace:
         return trace(self._workflow, gate, *(value for _, value in texts(condition) if value.startswith("=")))
@@ -77,7 +73,7 @@ class Pruning:
         rid = True
         for node in filter(None, dict.fromkeys((guard.node, guard.gate))):
             if node.kind in CODE and not self._only_guards(node, key):
-                idle = not STOPS.search(node.code)
+                idle = not (STOPS.search(node.code) or re.search(r"\bif\b|\s\?\s", node.code))
                 how = "Its verdict is no longer used" if idle else "It can still swallow a retry"
                 self.to_do.append(
                     f"{node} does more than check, so it was kept. {how}: delete the check from its code."
@@ -93,11 +89,21 @@ class Pruning:
         if not is_pure(code) or set(event_paths(trace_code(self._workflow, code, tests))) - set(key):
             return False
         later = [node for node in self.staying(code) if node not in self._trimmed]
-        if any(code in trace_all(self._workflow, node).makers for node in later):
+        read = [trace_all(self._workflow, node) for node in later]
+        if any(code in each.makers for each in read):
             return False
         returned = re.findall(r"\breturn\s+(?=([\s\S]{1,200}))", code.code)
-        reads_input = any(re.search(r"\$json|\$input|\bitems\b|autoMap", node.text) for node in later)
-        return all(_HANDS_ON.match(value) for value in returned) or not reads_input
+        if all(_HANDS_ON.match(value) for value in returned):
+            return True
+        takes_any = r"autoMap" if self._returns_body(code, returned) else r"\$json|\$input|\bitems\b|autoMap"
+        beside_request = any(re.search("‹(?!body|headers|query)", each.script) for each in read)
+        return not beside_request and not any(re.search(takes_any, node.text) for node in later)
+
+    def _returns_body(self, code: Node, returned: list[str]) -> bool:
+        """Whether it hands the request's body on under that name."""
+        fields = (re.search(r"[{,]\s*body\s*(?::([^,}]+))?[,}]", value) for value in returned)
+        given = [trace_code(self._workflow, code, field[1] or "body").script.strip() for field in fields if field]
+        return bool(given) and all(each == "‹body›" for each in given)
 
     def staying(self, entry: Node) -> list[Node]:
         """The nodes that will still run after an entry."""

@@ -83,14 +83,14 @@ def carry_check(route: Route, workflow: Workflow, check: Check) -> bool:
     return True
 
 
-def hand_token_on(route: Route, check: Check) -> None:
-    """For a check that stays in the copy. A delivery leaves the sender's token out, unless it is in the body."""
+def hand_token_on(route: Route, reader: Node) -> None:
+    """For a node that still reads it. A delivery leaves the sender's token out, unless it is in the body."""
     token = route.source["auth.token"]
     if token.get("header", "authorization") != "authorization":
         prefix = {"prefix": token["prefix"]} if "prefix" in token else {}
         route.destination[f"headers.{json.dumps(token['header'])}"] = token["secret"] | prefix
     elif "field" not in token:
-        route.to_do.append(f"Until then {check.node} turns every event away, since oncehook hands no token on.")
+        route.to_do.append(f"{reader} reads the sender's token, which oncehook does not hand on. Change that first.")
 
 
 def _carry_age(route: Route, check: Check) -> bool:
