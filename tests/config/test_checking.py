@@ -1,6 +1,7 @@
 """Every mistake in one pass, each with its place and fix."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import msgspec
@@ -97,7 +98,18 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read):
     )
 
 
-@pytest.mark.parametrize(("text", "cause"), [(source().encode("utf-16"), "not UTF-8"), ("to = “n8n”", "line 1")])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (source().encode("utf-16"), "not UTF-8"),
+        ("to = “n8n”", "line 1.*straight quotes"),
+        ('a = 1\r\nto =\u00a0"n8n"\r\n', "line 2.*no-break"),
+        ("```toml\na = 1\n```", "line 1.*backticks"),
+        ('store = "C:\\Users\\shop.db"', "single quotes"),
+        ("a = 1\na = 2", "set twice"),
+        ("[sources.a]\n[sources.a]\n", "set twice"),
+    ],
+)
 def test_an_unreadable_file_says_why(read, text, cause):
     with pytest.raises(Problem, match=cause):
         read(text)
@@ -114,6 +126,29 @@ def test_a_secret_file_loses_its_line_end(read, tmp_path, content):
 def test_a_secret_from_the_env_file(read, tmp_path, line):
     (tmp_path / ".env").write_bytes(line.encode())
     assert read(source().replace("ORDERS_SECRET", "X") + SINK).settings.sources["orders"].secret[0].reveal() == "a$b#c"
+
+
+def test_a_variable_loses_the_line_end_that_docker_leaves_on_it(read, monkeypatch):
+    monkeypatch.setenv("ORDERS_SECRET", "s3cret \r")
+    assert read(source() + SINK).settings.sources["orders"].secret[0].reveal() == "s3cret"
+
+
+@pytest.mark.parametrize("text", ["${SHOP_SECRET}", "{{ $env.SHOP_SECRET }}"])
+def test_another_tools_way_to_name_a_variable_is_not_taken_for_the_secret(read, text):
+    found = mistakes(read, source().replace('{ env = "ORDERS_SECRET" }', f'"{text}"') + SINK)
+    assert '{ env = "SHOP_SECRET" }' in found["sources.orders.secret"]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"), [("ORDERS_SECRET", "whsec_Pasted123"), ("X-Signature", "X-Signature: whsec_Pasted123")]
+)
+def test_a_secret_in_the_wrong_place_is_not_repeated(read, right, wrong):
+    assert "Pasted" not in str(mistakes(read, source().replace(right, wrong) + SINK))
+
+
+def test_a_path_under_an_unknown_home_is_a_missing_file(read):
+    found = mistakes(read, source().replace('env = "ORDERS_SECRET"', 'file = "~no-such-user/s"') + SINK)
+    assert "cannot read" in found["sources.orders.secret"]
 
 
 def test_a_secret_from_a_command(read):
@@ -151,16 +186,23 @@ def test_every_setting_is_documented(table, page):
     assert {name for name in own if f"`{name}`" not in text} == set()
 
 
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("configuration", "destinations", "handlers"))]
+EXAMPLES = [
+    pytest.param(example, id=f"{page.name}-{number}")
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    for number, example in enumerate(re.findall(r"(?s)```toml\n(.*?)```", page.read_text(encoding="utf-8")), 1)
+]
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_the_examples_load(read, tmp_path, monkeypatch, page):
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_every_example_in_the_docs_loads(read, tmp_path, monkeypatch, example):
+    """What an example names and leaves out is supplied: variables, files, sources and destinations."""
     (tmp_path / "billing.py").touch()
-    examples = re.findall(r"```toml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert examples
-    for example in examples:
-        for name in re.findall(r'env = "(\w+)"', example):
-            value = {"DATABASE_URL": "postgresql://db/shop", "REDIS_URL": "redis://cache"}.get(name, "whsec_c2VjcmV0")
-            monkeypatch.setenv(name, value)
-        assert read(example if "[sources." in example else source(to=[]) + example).verifiers
+    for name in re.findall(r'env = "(\w+)"', example):
+        urls = {"DATABASE": "postgresql://db/shop", "REDIS": "redis://cache", "URL": "https://alerts.example/x"}
+        monkeypatch.setenv(name, next((url for word, url in urls.items() if word in name), "whsec_c2VjcmV0"))
+    if not re.match(r"(#.*\n)*\[", example):
+        example = SINK + example  # lines to add to a destination
+    tables = tomllib.loads(example)
+    named = {name for each in tables.get("sources", {}).values() for name in each.get("to", ())}
+    rest = "".join(SINK.replace("sink", name) for name in named - tables.get("destinations", {}).keys())
+    assert read(example + rest + ("" if "sources" in tables else source("payments", to=[]))).verifiers

@@ -14,7 +14,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from tests.verify.sources import P256, TOPIC, b64, private_pem
+from tests.verify.keys import P256, b64, private_pem
+from tests.verify.sources import TOPIC
 
 RSA = rsa.generate_private_key(65537, 2048)
 

@@ -1,29 +1,21 @@
 """Sources and requests for the verification tests."""
 
-import base64
-import hmac
 import json
 from typing import Any
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 from msgspec.structs import replace
 
 from oncehook import Event, Rejected, Request
 from oncehook.verify import Sender, Verifier, preset_names, sign_for
 from oncehook.verify.sender import preset_sender
+from tests.verify.keys import ED25519, HEX_KEY, P256, SECRET, WHSEC, private_pem
 
 NOW = 1_800_000_000
 URL = "https://shop.example/hooks/in"
-SECRET = "correct-horse-battery"
-WHSEC = "whsec_" + base64.b64encode(b"twenty-four bytes of key").decode()
-HEX_KEY = b"a key that is given in hex".hex()
-DIGEST_KEY = b"d" * 32
 TOPIC = "arn:aws:sns:eu-west-1:123456789012:orders"
 FORM = {"content-type": "application/x-www-form-urlencoded"}
-ED25519 = ed25519.Ed25519PrivateKey.generate()
-P256 = ec.generate_private_key(ec.SECP256R1())
 PLAIN = {"signature": {"header": "X-Signature"}, "key": "{{ body.id }}", "secret": SECRET}
 VALUES = {
     "webhook_id": "WH1", "topic_arn": TOPIC, "audience": URL, "service_account": "push@shop.example",
@@ -31,22 +23,6 @@ VALUES = {
 }  # fmt: skip
 FETCHING = ["google-pubsub", "paypal", "paypal-sandbox", "sns"]
 SIGNABLE = [name for name in preset_names() if name not in FETCHING]
-
-
-def private_pem(key: Any) -> str:
-    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
-
-
-def public_pem(key: Any) -> str:
-    return key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
-
-
-def b64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
-
-
-def mac(message: bytes, algorithm: str = "sha256", key: bytes = SECRET.encode()) -> bytes:
-    return hmac.digest(key, message, algorithm)
 
 
 def preset_settings(name: str, other_secret: bool = False) -> dict[str, Any]:

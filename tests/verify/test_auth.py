@@ -5,22 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 from oncehook import Rejected
-from tests.verify.sources import (
-    DIGEST_KEY,
-    NOW,
-    P256,
-    SECRET,
-    URL,
-    b64,
-    event,
-    post,
-    preset,
-    public_pem,
-    refusal,
-    signed,
-    verifier,
-    with_headers,
-)  # fmt: skip
+from tests.verify.keys import DIGEST_KEY, P256, SECRET, b64, public_pem
+from tests.verify.sources import NOW, URL, event, post, preset, refusal, signed, verifier, with_headers
 
 LONG_SECRET = "s" * 32
 WAYS = {

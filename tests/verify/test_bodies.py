@@ -2,7 +2,6 @@
 
 import gzip
 import hashlib
-import hmac
 import json
 from urllib.parse import parse_qs
 
@@ -15,21 +14,8 @@ from oncehook import Problem
 from oncehook.model import Keying
 from oncehook.notation import bodies
 from oncehook.verify import Verifier, incoming
-from oncehook.verify.keys import SharedKey
-from tests.verify.sources import (
-    FORM,
-    NOW,
-    SECRET,
-    URL,
-    event,
-    mac,
-    post,
-    preset,
-    refusal,
-    signed,
-    verifier,
-    with_headers,
-)
+from tests.verify.keys import mac
+from tests.verify.sources import FORM, NOW, URL, event, post, preset, refusal, signed, verifier, with_headers
 
 LABEL = {"content-type": "multipart/form-data; boundary=b1"}
 FILLER = "x" * 300_000
@@ -104,6 +90,13 @@ def test_json_that_a_destination_would_read_as_another_form_is_refused(smuggled)
 def test_a_form_reads_as_the_standard_library_reads_it(form):
     wanted = parse_qs(form, keep_blank_values=True, errors="surrogateescape")
     assert bodies.parse_query(form) == {name: ",".join(values) for name, values in wanted.items()}
+
+
+@pytest.mark.parametrize("label", [FORM, {"content-type": "text/plain"}])
+@pytest.mark.parametrize(("before", "after"), [(b"", b"\n"), (b"", b" \r\n\r\n"), (b"\xef\xbb\xbf", b"")])
+def test_a_form_as_an_editor_saves_it_has_the_same_fields(before, after, label):
+    found = event(verifier(), before + b"note=+a%0A&id=e1" + after, label)
+    assert (found.key, found.parsed) == ("e1", {"note": " a\n", "id": "e1"})
 
 
 def test_twilio_does_not_sign_multipart():
@@ -207,10 +200,3 @@ def test_every_shortcut_gives_the_event_that_a_full_parse_gives(body, key, kind,
         for field in ("key", "type", "keying", "fingerprint"):
             assert getattr(quick, field) == getattr(full, field)
         assert bodies.dump_json(quick.parsed) == bodies.dump_json(full.parsed)
-
-
-@pytest.mark.parametrize("name", ["md5", "sha1", "sha256", "sha384", "sha512"])
-@pytest.mark.parametrize("length", [1, 63, 64, 65, 128, 129])
-def test_hmac_agrees_with_the_standard_librarys(name, length):
-    key = (SECRET.encode() * 9)[:length]
-    assert SharedKey(key, f"hmac-{name}").sign(b"text") == hmac.digest(key, b"text", name)

@@ -4,19 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from oncehook.verify import explain
-from tests.verify.sources import (
-    DIGEST_KEY,
-    NOW,
-    SECRET,
-    URL,
-    WHSEC,
-    post,
-    preset,
-    refusal,
-    signed,
-    verifier,
-    with_headers,
-)
+from tests.verify.keys import DIGEST_KEY, SECRET, WHSEC
+from tests.verify.sources import NOW, URL, post, preset, refusal, signed, verifier, with_headers
 
 BODY = b'{"id":"e1"}'
 

@@ -11,8 +11,9 @@ from oncehook.cli.presets import app
 from oncehook.notation.tables import Table
 from oncehook.verify import Sender, Verifier, preset_names, settings
 from oncehook.verify.describe import preset_info, source_lines
+from tests.verify.keys import SECRET
 from tests.verify.senders_page import PAGE, render
-from tests.verify.sources import SECRET, event
+from tests.verify.sources import event
 
 SOURCES = PAGE.with_name("sources.md").read_text(encoding="utf-8")
 

@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import padding
 import oncehook
 from oncehook.verify import FetchNeeded, fetching
 from tests.verify.certificates import RSA, certificate
-from tests.verify.sources import NOW, TOPIC, URL, VALUES, b64, post, preset, refusal
+from tests.verify.keys import b64
+from tests.verify.sources import NOW, TOPIC, URL, VALUES, post, preset, refusal
 
 
 class Clock:

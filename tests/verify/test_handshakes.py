@@ -10,7 +10,8 @@ from oncehook.verify import Sender, preset_names, sign_for
 from oncehook.verify.sender import preset_sender
 from tests.support.gateway import Gateway
 from tests.support.waiting import until
-from tests.verify.sources import ED25519, FORM, TOPIC, VALUES, WHSEC, b64, mac, preset_settings, table
+from tests.verify.keys import ED25519, WHSEC, b64, mac
+from tests.verify.sources import FORM, TOPIC, VALUES, preset_settings, table
 
 NAMES = [name for name in preset_names() if preset_sender(name).handshakes and name != "sns"]
 CHALLENGED = [name for name in NAMES if preset_sender(name).handshakes[0].reply.recipe == "standard-webhooks"]

@@ -6,7 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 import oncehook
-from tests.verify.sources import SECRET, post
+from tests.verify.keys import SECRET
+from tests.verify.sources import post
 
 
 def run(code):
@@ -58,6 +59,13 @@ def test_settings_without_a_preset():
 def test_a_wrong_set_up_is_a_problem_and_not_a_rejection(preset, secret, words):
     with pytest.raises(oncehook.Problem, match=words):
         oncehook.verify(preset, secret, post())
+
+
+def test_a_secret_may_name_its_variable(monkeypatch):
+    monkeypatch.setenv("SHOP_SECRET", "the-real-one")
+    assert oncehook.verify("stripe", {"env": "SHOP_SECRET"}, oncehook.sign("stripe", "the-real-one"))
+    with pytest.raises(oncehook.Rejected):
+        oncehook.verify("stripe", {"env": "SHOP_SECRET"}, oncehook.sign("stripe", "env"))
 
 
 def test_a_body_must_be_bytes():

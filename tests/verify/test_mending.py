@@ -9,7 +9,8 @@ import pytest
 from oncehook.verify import Sender, sign_for
 from tests.support.gateway import Gateway
 from tests.support.waiting import until
-from tests.verify.sources import TOPIC, b64, table
+from tests.verify.keys import b64
+from tests.verify.sources import TOPIC, table
 
 PUBLIC = "https://shop.example/hooks/url"
 PLAIN = {"signature": {"header": "X-Signature"}, "key": "{{ body.id }}"}

@@ -16,7 +16,8 @@ from standardwebhooks.webhooks import Webhook, WebhookAsymmetric, WebhookAsymmet
 from twilio.request_validator import RequestValidator
 
 import oncehook
-from tests.verify.sources import FORM, HEX_KEY, P256, SECRET, URL, WHSEC, b64, post, private_pem, public_pem
+from tests.verify.keys import HEX_KEY, P256, SECRET, WHSEC, b64, private_pem, public_pem
+from tests.verify.sources import FORM, URL, post
 
 BODY = '{ "id":"e1", "object":"event", "event_id":"e1", "u":"a\\/b", "who":"Zoë" }\n'
 

@@ -12,28 +12,22 @@ from msgspec.structs import replace
 from oncehook import Problem
 from oncehook.model import Keying
 from oncehook.verify import Sender, Verifier, can_send_to, preset_info, preset_names
+from tests.verify.keys import ED25519, P256, SECRET, WHSEC, b64, mac, public_pem
 from tests.verify.sources import (
-    ED25519,
     FORM,
     NOW,
-    P256,
-    SECRET,
     SIGNABLE,
     URL,
-    WHSEC,
-    b64,
     event,
     events,
-    mac,
     post,
     preset,
     preset_settings,
-    public_pem,
     refusal,
     signed,
     verifier,
     with_headers,
-)  # fmt: skip
+)
 
 BODY = '{ "id":"e1", "u":"a\\/b", "n":1.0, "who":"Zoë" }\n'.encode()
 T = str(NOW).encode()

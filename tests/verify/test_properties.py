@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from oncehook import Problem, Rejected
 from oncehook.notation.bodies import NOT_JSON, parse_form, parse_json
 from oncehook.verify import FetchNeeded, explain, preset_names
-from tests.verify.sources import DIGEST_KEY, FETCHING, NOW, SIGNABLE, TOPIC, URL, post, preset, signed, verifier
+from tests.verify.keys import DIGEST_KEY
+from tests.verify.sources import FETCHING, NOW, SIGNABLE, TOPIC, URL, post, preset, signed, verifier
 
 seeded = functools.partial(settings, derandomize=True, deadline=None, database=None)
 AWKWARD = [

@@ -3,19 +3,8 @@ import pytest
 from oncehook import Problem
 from oncehook.notation.tables import Mistake, Reading, read_table
 from oncehook.verify import Sender, Verifier
-from tests.verify.sources import (
-    NOW,
-    PLAIN,
-    SECRET,
-    event,
-    mac,
-    post,
-    preset,
-    preset_settings,
-    refusal,
-    signed,
-    verifier,
-)
+from tests.verify.keys import SECRET, mac
+from tests.verify.sources import NOW, PLAIN, event, post, preset, preset_settings, refusal, signed, verifier
 
 
 def read(settings, folder):
@@ -45,7 +34,7 @@ def signing(**settings):
         ({**PLAIN, "key": "{{ item.id }}"}, "split", "no batch is split"),
         ({**PLAIN, "split": "body.events"}, "key", "whole batch"),
         ({**PLAIN, "auth": {"token": {"header": "X-T"}}}, "auth.token", "share its secret"),
-        ({**PLAIN, "addresses": "10.0.0"}, "addresses", "not an address"),
+        ({**PLAIN, "addresses": "10.0.0"}, "addresses", "not an IP address"),
         ({**PLAIN, "fetch_from": "http://host/"}, "fetch_from", "https://"),
         ({**PLAIN, "fetch_from": "https://host"}, "fetch_from", "end with a slash"),
         ({**PLAIN, "handshakes": {"signed": False}}, "handshakes.when", "every event"),

@@ -6,19 +6,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from oncehook import Problem
-from tests.verify.sources import (
-    NOW,
-    SECRET,
-    b64,
-    mac,
-    post,
-    preset,
-    public_pem,
-    refusal,
-    signed,
-    verifier,
-    with_headers,
-)
+from tests.verify.keys import SECRET, b64, mac, public_pem
+from tests.verify.sources import NOW, post, preset, refusal, signed, verifier, with_headers
 
 BODY = b'{"id":"e1"}'
 TIMED = {"header": "X-Signature", "timestamp_header": "X-Timestamp", "signs": "{timestamp}.{body}"}

@@ -1,6 +1,5 @@
 """A [destinations.NAME] table."""
 
-import base64
 import importlib.util
 import re
 from collections.abc import Iterable
@@ -11,12 +10,14 @@ from typing import Annotated, Literal, Self, get_args
 
 from msgspec import Meta
 
-from oncehook.config.values import HEADER_NAME, HeaderValue, Location, check_url
+from oncehook.config.values import HeaderValue, Location, check_url
+from oncehook.notation.names import header_mistakes, module_and_function
 from oncehook.notation.paths import PathTemplate
 from oncehook.notation.secrets import Secret
 from oncehook.notation.tables import Mistake, Reading, Table, Value, read_text
 from oncehook.notation.templates import Condition, Template
 from oncehook.notation.units import MINUTE, Duration, Rate
+from oncehook.verify.keys import shared_material
 
 Kind = Literal["url", "handler", "sql", "redis"]
 
@@ -47,11 +48,7 @@ class HandlerName(Value):
 
     @classmethod
     def read(cls, raw: object, reading: Reading) -> Self:
-        module, _, function = (part.strip() for part in str(raw).partition(":"))
-        module = module.removesuffix(".py")
-        if not all(name.isidentifier() for name in (*module.split("."), function)):
-            raise Mistake(f'"{raw}" does not name a function', 'Write "module:function", as in "billing:handle".')
-        return cls(module, function, reading.folder, dict(reading.env))
+        return cls(*module_and_function(raw), reading.folder, dict(reading.env))
 
     def exists(self) -> bool:
         """Whether the module can be found, without running it."""
@@ -144,9 +141,8 @@ class Destination(Table, frozen=True, kw_only=True):
     def _header_mistakes(self) -> Iterable[Mistake]:
         seen = set()
         for name in self.headers or ():
-            if not HEADER_NAME.fullmatch(name):
-                yield Mistake("this is not a header name", "Use letters, digits and hyphens.", f"headers.{name}")
-            elif name.lower() in OWN_HEADERS:
+            yield from header_mistakes(name, f"headers.{name}")
+            if name.lower() in OWN_HEADERS:
                 yield Mistake("oncehook sets this header itself", "Remove it.", f"headers.{name}")
             elif name.lower() in seen:
                 yield Mistake("this header is set twice", "Keep one.", f"headers.{name}")
@@ -206,9 +202,8 @@ class Destination(Table, frozen=True, kw_only=True):
     def signing_key(self) -> bytes:
         """The key behind a Standard Webhooks secret."""
         assert self.sign_with
-        text = self.sign_with.reveal().strip().removeprefix("whsec_").rstrip("=")
         try:
-            return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+            return shared_material(self.sign_with.reveal(), "whsec_", "base64")
         except ValueError:
             fix = "Make one with: echo whsec_$(openssl rand -base64 32)"
             raise Mistake("a Standard Webhooks secret is whsec_ followed by base64", fix) from None

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dotenv import dotenv_values
-
 from oncehook.config.destination import require_extra
 from oncehook.config.server import Server
 from oncehook.config.settings import Settings
@@ -96,7 +94,11 @@ def load_server(path: Path) -> Server:
 def environment(folder: Path) -> dict[str, str]:
     """The process's variables, over those of the .env file in a folder."""
     file = folder / ".env"
-    saved = dotenv_values(stream=io.StringIO(read_text(file)), interpolate=False) if file.is_file() else {}
+    if not file.is_file():
+        return dict(os.environ)
+    from dotenv import dotenv_values
+
+    saved = dotenv_values(stream=io.StringIO(read_text(file)), interpolate=False)
     return {**{name: value for name, value in saved.items() if value is not None}, **os.environ}
 
 

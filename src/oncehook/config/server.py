@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from oncehook.config.values import Listen, Location, Network, WebAddress
+from oncehook.config.values import Listen, Location, WebAddress
+from oncehook.notation.names import Network
 from oncehook.notation.secrets import Secret
 from oncehook.notation.tables import Mistake, Reading, Table
 from oncehook.notation.units import DAY, MB, Duration, Size

@@ -1,18 +1,17 @@
 """Kinds of setting that only the gateway needs: addresses, locations, header values."""
 
-import ipaddress
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 from urllib.parse import unquote, urlsplit
 
+from oncehook.notation.names import Network as Network
 from oncehook.notation.secrets import Secret
-from oncehook.notation.tables import Mistake, Reading, Value
+from oncehook.notation.tables import Mistake, Reading, Value, path_from
 from oncehook.notation.templates import Template
 
 _LISTEN = re.compile(r"(?:(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*)):)?([0-9]{1,5})")
-HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -37,18 +36,6 @@ class Listen(Value):
     def url(self) -> str:
         """How this machine reaches it."""
         return f"http://{Listen({'0.0.0.0': '127.0.0.1', '::': '::1'}.get(self.host, self.host), self.port)}"
-
-
-@dataclass(frozen=True)
-class Network(Value):
-    range: ipaddress.IPv4Network | ipaddress.IPv6Network
-
-    @classmethod
-    def read(cls, raw: object, reading: Reading) -> Self:
-        try:
-            return cls(ipaddress.ip_network(str(raw).strip(), strict=False))
-        except ValueError:
-            raise Mistake(f'"{raw}" is not an IP address or range', 'Write "127.0.0.1" or "10.0.0.0/8".') from None
 
 
 def check_url(url: str, schemes: tuple[str, ...] = ("http", "https")) -> None:
@@ -96,7 +83,7 @@ class Location(Value):
         """The path of an SQLite file, or a PostgreSQL URL."""
         text = self.reveal()
         if "://" not in text:
-            return self.folder / Path(text).expanduser()
+            return path_from(self.folder, text)
         scheme, _, rest = text.partition("://")
         if scheme.lower() not in ("postgresql", "postgres"):
             raise Mistake("this is neither a file nor a PostgreSQL URL", 'Write "data.db" or "postgresql://...".')

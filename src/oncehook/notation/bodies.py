@@ -6,6 +6,7 @@ import io
 import json
 import re
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -115,9 +116,10 @@ def parse_form(content: bytes, headers: Mapping[str, str], limit: int | None = N
             return _grouped(list(_parts(content, boundary, limit))) or None
         except ValueError:
             return None
-    if FORM not in headers.get("content-type", "").lower() and not _PLAINLY_A_FORM.fullmatch(content):
+    form = content.removeprefix(BOM_UTF8).strip()  # what an editor adds; white space in a value is escaped
+    if FORM not in headers.get("content-type", "").lower() and not _PLAINLY_A_FORM.fullmatch(form):
         return None
-    return _fields(content) or None
+    return _fields(form) or None
 
 
 def multipart_boundary(content: bytes) -> str | None:

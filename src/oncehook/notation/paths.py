@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 from oncehook.notation.bodies import NOT_JSON, Number, parse_json, parse_query
-from oncehook.notation.tables import Mistake, Reading, Value, suggest
+from oncehook.notation.tables import Mistake, Reading, Value, as_text, suggest
 
 _ROOT = re.compile(r"\w*")
 _STEP = re.compile(
@@ -125,7 +125,7 @@ class FieldPath(Value):
 
     @classmethod
     def read(cls, raw: object, reading: Reading) -> Self:
-        text = _text(raw)
+        text = as_text(raw)
         braced = _PART.fullmatch(text.strip())
         return cls.parse(braced[1] if braced else text)
 
@@ -158,12 +158,6 @@ def _spell(step: Step) -> str:
     return f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{step!r}]"
 
 
-def _text(raw: object) -> str:
-    if not isinstance(raw, str):
-        raise Mistake("this needs text in quotes")
-    return raw
-
-
 class PathTemplate(Value):
     """Text with paths in it: "{{ body.type }}:{{ body.refund_id | optional }}"."""
 
@@ -187,7 +181,7 @@ class PathTemplate(Value):
 
     @classmethod
     def read(cls, raw: object, reading: Reading) -> Self:
-        return cls(_text(raw))
+        return cls(as_text(raw))
 
     def render(self, body: Any, headers: Mapping[str, str], query: str) -> str | None:
         """The text, or None if a required part is missing, null, empty or not a scalar."""

@@ -1,18 +1,20 @@
 """Secrets: where they come from, and keeping them out of everything that is shown or stored."""
 
 import json
+import re
 import shlex
 import subprocess
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, ClassVar, Self
 from urllib.parse import quote
 
-from oncehook.notation.tables import Mistake, Reading, Value, read_text, setting_name
+from oncehook.notation.tables import Mistake, Reading, Value, path_from, read_text, setting_name
 
 MASK = "[secret]"
 _COMMAND_SECONDS = 30
 _SHORTEST_MASKED = 4  # anything shorter would match ordinary text, and the masks would give it away
+_UNEXPANDED = re.compile(r"\$\{(\w+)\}|=?\{\{ *\$?env\.(\w+) *\}\}")
+_USUAL_VARIABLE = re.compile("[A-Z][A-Z0-9_]{0,59}|[a-z_]+")
 
 
 class Secret(Value):
@@ -36,16 +38,20 @@ class Secret(Value):
     @classmethod
     def read(cls, raw: object, reading: Reading) -> Self:
         if isinstance(raw, str):
+            # Taken as it stands, it would be a secret that anyone can guess.
+            if named := _UNEXPANDED.fullmatch(raw.strip()):
+                raise Mistake("variables are not expanded in text", f'Write {{ env = "{named[1] or named[2]}" }}.')
             return cls.of(raw)
         match [(setting_name(key), value) for key, value in raw.items()] if isinstance(raw, dict) else None:
             case [("env", str(name))]:
                 return cls(lambda: _from_env(name.strip(), reading), f"the variable {name.strip()}")
             case [("file", str(name))]:
-                path = reading.folder / Path(name.strip()).expanduser()
+                path = path_from(reading.folder, name)
                 return cls(lambda: read_text(path).strip(), f"the file {path}")
             case [("command", str() | list() as command)] if command:
                 return cls(lambda: _from_command(command, reading), "the command's output")
-        raise Mistake("this is not a secret", 'Write { env = "NAME" }, { file = "path" } or { command = "..." }.')
+        fix = 'Write { env = "NAME" }, { file = "path" }, { command = "..." } or text in quotes.'
+        raise Mistake("this is neither text nor the place of a secret", fix)
 
     @property
     def inline(self) -> bool:
@@ -74,8 +80,10 @@ class Secret(Value):
 
 def _from_env(name: str, reading: Reading) -> str:
     if name not in reading.env:
+        if not _USUAL_VARIABLE.fullmatch(name):  # it may be the secret itself
+            raise Mistake("no variable of this name is set", "env takes a variable's name, not its value.")
         raise Mistake(f"{name} is not set", f"Export it, or add the line {name}=... to {reading.folder / '.env'}.")
-    return reading.env[name]
+    return reading.env[name].strip()  # Docker and shells keep the CR of a file saved on Windows
 
 
 def _from_command(command: str | list[Any], reading: Reading) -> str:

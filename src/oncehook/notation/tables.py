@@ -2,6 +2,8 @@
 
 import difflib
 import functools
+import os
+import re
 import tomllib
 import types
 import typing
@@ -75,6 +77,17 @@ class Table(msgspec.Struct, frozen=True, kw_only=True):
 T = TypeVar("T", bound=Table)
 _UNREADABLE: Any = object()
 _PLAIN = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
+_TOML_SLIPS = {  # what the parser's error or the line shows, and the fix
+    "^Cannot ": "This is set twice; keep one.",
+    "\n *```": "Remove the lines of backticks.",
+    "[\u00a0\u2000-\u200f\u202f\u3000\ufeff]": "The line holds a no-break or invisible space; type it again.",
+    r'\n[^"]*"[^"]*\\': r"Text with backslashes needs single quotes, as in 'C:\keys'.",
+    "\n.*=": 'Text needs straight quotes, as in name = "x".',
+}
+
+
+def path_from(folder: Path, written: str) -> Path:
+    return folder / os.path.expanduser(written.strip())  # noqa: PTH111 (pathlib's raises for an unknown user)
 
 
 def read_text(path: Path) -> str:
@@ -87,16 +100,27 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise Mistake(f"{path} is not valid TOML: {error}", 'Text needs straight quotes, as in name = "x".') from None
+        # The line itself is not shown, since it may hold a secret.
+        at = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(at[1]) - 1] if at else text.rstrip().rpartition("\n")[2]
+        fix = next((fix for sign, fix in _TOML_SLIPS.items() if re.search(sign, f"{error}\n{line}")), "")
+        raise Mistake(f"{path} is not valid TOML: {error}", fix) from None
 
 
 def read_table(kind: type[T], raw: object, reading: Reading, place: str = "") -> T | None:
     """Read as much as can be read. Unreadable fields keep their defaults, and `reading.mistakes` says why."""
     table: T = _read(kind, raw, reading, place)
     return None if table is _UNREADABLE else table
+
+
+def as_text(raw: object) -> str:
+    if not isinstance(raw, str):
+        raise Mistake(f"this needs {_PLAIN[str]}")
+    return raw
 
 
 def setting_name(key: str) -> str:
@@ -139,7 +163,7 @@ def _convert(kind: Any, raw: object, reading: Reading, place: str) -> Any:
         items = {key: _read(members[1], item, reading, _join(place, key)) for key, item in _as_table(raw).items()}
         return {key: item for key, item in items.items() if item is not _UNREADABLE}
     if kind is Path:
-        return reading.folder / Path(_convert(str, raw, reading, place).strip()).expanduser()
+        return path_from(reading.folder, as_text(raw))
     if isinstance(kind, type) and issubclass(kind, Table):
         return _convert_table(kind, _as_table(raw), reading, place)
     if isinstance(kind, type) and issubclass(kind, Value):

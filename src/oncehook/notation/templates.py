@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from oncehook.model import storable
 from oncehook.notation.bodies import NOT_JSON, dump_json, parse_json
-from oncehook.notation.tables import Mistake, Reading, Value, suggest
+from oncehook.notation.tables import Mistake, Reading, Value, as_text, suggest
 
 if TYPE_CHECKING:
     import minijinja
@@ -159,9 +159,7 @@ class _Compiled(Value):
 
     @classmethod
     def read(cls, raw: object, reading: Reading) -> Self:
-        if not isinstance(raw, str):
-            raise Mistake("this needs text in quotes")
-        return cls(raw)
+        return cls(as_text(raw))
 
     def _check(self) -> frozenset[str]:
         import minijinja

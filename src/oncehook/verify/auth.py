@@ -4,9 +4,10 @@ import base64
 import ipaddress
 
 from oncehook.model import Rejected
+from oncehook.notation.names import Network
 from oncehook.notation.paths import scalar_text
 from oncehook.verify.incoming import Incoming, as_sent, quoted
-from oncehook.verify.settings import Basic, Network, Token
+from oncehook.verify.settings import Basic, Token
 from oncehook.verify.signatures import Absent, Mismatch, each_item
 from oncehook.verify.templates import same_text
 

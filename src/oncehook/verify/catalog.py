@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from oncehook.notation.tables import Mistake, read_toml, setting_name, suggest
+from oncehook.notation.tables import Mistake, path_from, read_toml, setting_name, suggest
 
 _FOLDER = Path(__file__).with_name("presets")
 _DEEPEST = 8
@@ -17,6 +17,7 @@ _RIVALS = (
     {"secret", "jwks_url"},
 )
 _FREE_FORM = {"require", "when", "claims", "values", "headers", "needs", "header_aliases", "companions"}
+_read_built_in = functools.cache(read_toml)  # a user's preset may change between reloads
 
 
 @functools.cache
@@ -34,8 +35,9 @@ def with_preset(own: dict[str, Any], folder: Path, depth: int = 0) -> dict[str, 
     if depth == _DEEPEST:
         raise Mistake("these presets build on each other in a circle", "Remove one of their preset lines.", "preset")
     file = _file(name.strip(), folder)
+    read = _read_built_in if file.parent == _FOLDER else read_toml
     try:
-        preset = {setting_name(key): value for key, value in read_toml(file).items()}
+        preset = {setting_name(key): value for key, value in read(file).items()}
     except Mistake as mistake:
         raise mistake.under("preset") from None
     return _merge(with_preset(preset, file.parent, depth + 1), own)
@@ -43,7 +45,7 @@ def with_preset(own: dict[str, Any], folder: Path, depth: int = 0) -> dict[str, 
 
 def _file(name: str, folder: Path) -> Path:
     if name.lower().endswith(".toml"):
-        return folder / Path(name).expanduser()
+        return path_from(folder, name)
     known = name.lower().replace("_", "-")
     if known not in preset_names():
         close = suggest(known, preset_names())

@@ -2,29 +2,27 @@
 
 import importlib
 import importlib.util
-import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
 from oncehook.model import Rejected, Request
+from oncehook.notation.names import module_and_function
+from oncehook.notation.secrets import MASK
 from oncehook.notation.tables import Mistake, Reading, Value
 from oncehook.verify.incoming import Incoming
 
 
 class FunctionName(Value):
-    """ "module:function", where the module is a file beside the config or is installed."""
+    """Written "module:function", where the module is a file beside the config or is installed."""
 
     def __init__(self, module: str, name: str, folder: Path) -> None:
         self.module, self.name, self.folder = module, name, folder
 
     @classmethod
     def read(cls, raw: object, reading: Reading) -> Self:
-        named = re.fullmatch(r"(\w+(?:\.\w+)*):(\w+)", str(raw).strip())
-        if named is None:
-            raise Mistake(f'"{raw}" does not name a function', 'Write "checks:verify" for verify() in checks.py.')
-        return cls(named[1], named[2], reading.folder)
+        return cls(*module_and_function(raw), reading.folder)
 
     def load(self) -> Callable[[Request, str, float], object]:
         file = self.folder / f"{self.module.replace('.', '/')}.py"
@@ -60,7 +58,7 @@ class FunctionCheck:
                 if self._function(incoming.request, secret, now) is True:
                     return
             except Rejected as error:
-                reason = str(error).replace(secret, "[secret]") if secret else str(error)
+                reason = str(error).replace(secret, MASK) if secret else str(error)
                 refusal = Rejected(reason, message=error.message, status=error.status)
             except Exception as error:
                 # Its text could quote the secret or the right signature.

@@ -28,21 +28,12 @@ class SharedKey:
     def __init__(self, material: bytes, algorithm: str) -> None:
         self.material = material
         name = algorithm.removeprefix("hmac-").replace("-", "_")
-        inner, outer = hashlib.new(name), hashlib.new(name)
-        self._start = inner.copy
-        self._finish = outer.copy if algorithm.startswith("hmac-") else None
-        if self._finish:
-            # RFC 2104's two hashes, keyed once. Copying them is a quarter quicker than copying an hmac object.
-            key = hashlib.new(name, material).digest() if len(material) > inner.block_size else material
-            inner.update(bytes(byte ^ 0x36 for byte in key.ljust(inner.block_size, b"\0")))
-            outer.update(bytes(byte ^ 0x5C for byte in key.ljust(inner.block_size, b"\0")))
+        # Keyed once, and copied for each message.
+        self._start = (hmac.new(material, digestmod=name) if algorithm.startswith("hmac-") else hashlib.new(name)).copy
 
     def sign(self, message: bytes) -> bytes:
         state = self._start()
         state.update(message)
-        if self._finish:
-            inner, state = state.digest(), self._finish()
-            state.update(inner)
         return state.digest()
 
     def verifies(self, message: bytes, signatures: Sequence[bytes]) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from oncehook.model import Event, Request
@@ -10,12 +10,13 @@ from oncehook.verify.sender import Sender
 from oncehook.verify.signing import sign_for
 from oncehook.verify.verifier import Verifier
 
+Secrets = str | list[str] | tuple[str, ...] | dict[str, str] | None
 MOST_REMEMBERED = 256
 _verifiers: dict[object, Verifier] = {}
 
 
 def verify(
-    preset: str | None, secret: str | Sequence[str] | None, request: Request, now: float | None = None, **settings: Any
+    preset: str | None, secret: Secrets, request: Request, now: float | None = None, **settings: Any
 ) -> list[Event]:
     """The events in a request, or none for a handshake. Raises Rejected if it fails its checks.
 
@@ -36,7 +37,7 @@ def verify(
 
 def sign(
     preset: str | None,
-    secret: str | Sequence[str] | None,
+    secret: Secrets,
     body: bytes | str | None = None,
     *,
     url: str = "https://example.com/hooks/test",
@@ -50,8 +51,8 @@ def sign(
     return sign_for(sender, content, url=url, now=time.time() if now is None else now, headers=headers)
 
 
-def _sender(preset: str | None, secret: str | Sequence[str] | None, settings: dict[str, Any]) -> Sender:
-    given = {"preset": preset, "secret": secret if secret is None or isinstance(secret, str) else list(secret)}
+def _sender(preset: str | None, secret: Secrets, settings: dict[str, Any]) -> Sender:
+    given = {"preset": preset, "secret": list(secret) if isinstance(secret, tuple) else secret}
     return Sender.of({name: value for name, value in given.items() if value is not None} | settings, os.environ)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from msgspec import field
 
 from oncehook.model import Problem
+from oncehook.notation.names import Network
 from oncehook.notation.paths import FieldPath
 from oncehook.notation.secrets import Secret
 from oncehook.notation.tables import Mistake, Reading, Table, read_table
@@ -15,7 +16,7 @@ from oncehook.notation.units import KB, Duration, Size
 from oncehook.verify.batches import Split
 from oncehook.verify.catalog import with_preset
 from oncehook.verify.custom import FunctionName
-from oncehook.verify.settings import About, Auth, Handshake, Network, Replies, Sample, Signature, https_folder_mistakes
+from oncehook.verify.settings import About, Auth, Handshake, Replies, Sample, Signature, https_folder_mistakes
 from oncehook.verify.templates import Conditions, Fixed, KeyTemplate, TypeTemplate
 
 _ADD_SECRET = 'Add secret = { env = "NAME" }.'

@@ -1,12 +1,12 @@
 """The tables inside a source: its signature, authentication, replies and handshakes."""
 
-import ipaddress
 import re
 from collections.abc import Iterator
 from typing import Literal, Self
 
 import msgspec
 
+from oncehook.notation.names import header_mistakes
 from oncehook.notation.paths import FieldPath
 from oncehook.notation.secrets import Secret
 from oncehook.notation.tables import Mistake, Reading, Table, Value, suggest
@@ -23,27 +23,12 @@ Algorithm = Literal[
 JwtAlgorithm = Literal[
     "hs256", "hs384", "hs512", "rs256", "rs384", "rs512", "ps256", "ps384", "ps512", "es256", "es384", "es512", "eddsa"
 ]
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HTTPS_FOLDER = re.compile(r"https://[^/?#@\\]+/([^?#]*/)?")
 
 
 def is_public(algorithm: str) -> bool:
     """Whether an algorithm verifies with a public key."""
     return algorithm.startswith(("ed25519", "ecdsa", "rsa"))
-
-
-class Network(Value):
-    """An address or a range: "192.0.2.7", "2001:db8::/32"."""
-
-    def __init__(self, text: str) -> None:
-        self.range = ipaddress.ip_network(text, strict=False)
-
-    @classmethod
-    def read(cls, raw: object, reading: Reading) -> Self:
-        try:
-            return cls(str(raw).strip())
-        except ValueError:
-            raise Mistake(f'"{raw}" is not an address or a range', 'Write "192.0.2.7" or "192.0.2.0/24".') from None
 
 
 class Pattern(Value):
@@ -85,7 +70,7 @@ class Located(Table, frozen=True, kw_only=True):
         if sum(map(bool, (self.header, self.query, self.field))) != 1:
             yield Mistake("it must be in exactly one place", "Set one of header, query and field.", "header")
         if self.header:
-            yield from _header_mistakes(self.header, "header")
+            yield from header_mistakes(self.header, "header")
         if self.field and self.field.root not in ("body", "item"):
             yield Mistake("this must be in the body", "Use the settings header or query for those.", "field")
         elif bool(self.each) != bool(self.field and self.field.root == "item"):
@@ -140,7 +125,7 @@ class Signature(Located, frozen=True, kw_only=True):
         if self.recipe and self.recipe not in recipes.MESSAGES:
             yield Mistake("there is no such recipe", suggest(self.recipe, recipes.MESSAGES), "recipe")
         if self.timestamp_header:
-            yield from _header_mistakes(self.timestamp_header, "timestamp_header")
+            yield from header_mistakes(self.timestamp_header, "timestamp_header")
         if sum(map(bool, (self.timestamp_header, self.timestamp_prefix, self.timestamp_field))) > 1:
             yield Mistake("the timestamp is in two places", "Keep one of the timestamp_ settings.", "timestamp_header")
         if not self.timed and any("timestamp" in each.wholes for each in self.signs):
@@ -186,7 +171,7 @@ class Jwt(Table, frozen=True, kw_only=True):
         return any(each.startswith("hs") for each in self.algorithms)
 
     def mistakes(self) -> Iterator[Mistake]:
-        yield from _header_mistakes(self.header, "header")
+        yield from header_mistakes(self.header, "header")
         if not self.algorithms:
             yield Mistake("a token must not choose its own algorithm", 'Pin it: algorithms = "RS256".', "algorithms")
         elif self.shared and (self.jwks_url or not all(each.startswith("hs") for each in self.algorithms)):
@@ -280,8 +265,3 @@ class Sample(Table, frozen=True, kw_only=True):
 def https_folder_mistakes(templates: list[Fixed], place: str) -> Iterator[Mistake]:
     if not all(_HTTPS_FOLDER.fullmatch(each.text) for each in templates):
         yield Mistake("this must start with https:// and end with a slash", 'Write "https://host/certs/".', place)
-
-
-def _header_mistakes(name: str, place: str) -> Iterator[Mistake]:
-    if not _HEADER_NAME.fullmatch(name):
-        yield Mistake(f'"{name}" is not a header\'s name', 'Write the name alone, as in "X-Signature".', place)

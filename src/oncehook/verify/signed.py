@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from oncehook.model import Rejected
 from oncehook.notation.paths import FieldPath, scalar_text
-from oncehook.notation.tables import Mistake, Reading, Value, suggest
+from oncehook.notation.tables import Mistake, Reading, Value, as_text, suggest
 from oncehook.verify.incoming import Incoming, as_sent
 
 Piece = Callable[[Incoming, bytes, bytes], bytes]
@@ -61,9 +61,7 @@ class Signed(Value):
 
     @classmethod
     def read(cls, raw: object, reading: Reading) -> Self:
-        if not isinstance(raw, str):
-            raise Mistake("this needs text in quotes", 'Write it as in "{timestamp}.{body}".')
-        return cls(raw)
+        return cls(as_text(raw))
 
     def message(self, incoming: Incoming, stamp: bytes, secret: bytes) -> bytes:
         message = b""

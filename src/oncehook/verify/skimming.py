@@ -1,5 +1,6 @@
 """Reading only those fields of a JSON body that keys and types name, which is several times quicker than parsing it."""
 
+import functools
 from collections.abc import Callable, Iterable
 from itertools import takewhile
 from typing import Any, TypedDict
@@ -20,7 +21,12 @@ def skimmer(paths: Iterable[FieldPath]) -> Skim | None:
         return lambda content: None
     if () in routes:
         return None
-    decode = msgspec.json.Decoder(_shape(routes), float_hook=Number).decode
+    return _skimmer(tuple(routes))
+
+
+@functools.lru_cache(maxsize=256)  # slow to build, and many sources share one
+def _skimmer(routes: tuple[tuple[Step, ...], ...]) -> Skim:
+    decode = msgspec.json.Decoder(_shape(list(routes)), float_hook=Number).decode
 
     def skim(content: bytes) -> Any:
         try:
