@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from oncehook import Rejected
 from oncehook.ingest import screening
+from oncehook.notation.bodies import QUICK_TO_PARSE
 from oncehook.verify import Costly, Sender, sign_for
-from oncehook.verify.incoming import QUICK_TO_HASH, QUICK_TO_PARSE
+from oncehook.verify.verifier import QUICK_TO_HASH
 from tests.support.waiting import until
 from tests.verify.sources import NOW, SIGNABLE, URL, post, preset, preset_settings, signed, table, verifier
 
@@ -41,9 +42,10 @@ def test_a_usual_event_is_not_costly(name):
     [
         ("github", post(b" " * (QUICK_TO_HASH + 1))),
         ("discord", post(b" " * (QUICK_TO_HASH // 4))),
-        ("amocrm", post(url=URL + "?" + "%&" * QUICK_TO_PARSE)),
+        ("amocrm", post(url=URL + "?" + "%&" * 300)),
+        ("vk", post(b"a=1&" * 600)),
     ],
-    ids=["hash", "public key", "query"],
+    ids=["hash", "public key", "query", "many fields"],
 )
 def test_other_long_work_is_costly_too(name, costly):
     with pytest.raises(Costly):

@@ -20,8 +20,10 @@ GZIP_MAGIC = b"\x1f\x8b"
 MOST_INFLATED = 25 * MB
 MOST_FIELDS = 10_000
 MOST_PARTS = 1000
+QUICK_TO_PARSE = 8 * KB
 NOT_JSON: Any = object()
 _MARKS = b",[{%\\"  # each may start a value or an escape
+_QUICK_MARKS = 500
 _PERCENT = ord("%")
 _PLAINLY_A_FORM = re.compile(rb"[\w.%+\[\]-]+=[!-~]*")
 _FIRST_BOUNDARY = re.compile(rb"(?:\r\n)?--([ -~]{1,200})\r\n(?i:content-)")
@@ -69,6 +71,11 @@ def parse_content(content: bytes, headers: Mapping[str, str], limit: int | None 
         return parsed, False
     fields = parse_form(content, headers, limit)
     return fields, fields is not None
+
+
+def slow_to_parse(content: bytes) -> bool:
+    """Whether a body or a query could take over a millisecond or so, were it crafted to."""
+    return len(content) > QUICK_TO_PARSE or len(content) - len(content.translate(None, _MARKS + b"&\n")) > _QUICK_MARKS
 
 
 def _dense_share(limit: int) -> int:

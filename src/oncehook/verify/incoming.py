@@ -6,13 +6,19 @@ from typing import Any
 from urllib.parse import unquote_plus
 
 from oncehook.model import Rejected, Request
-from oncehook.notation.bodies import FORM, GZIP_MAGIC, OverLimit, inflate, multipart_boundary, parse_content
+from oncehook.notation.bodies import (
+    FORM,
+    GZIP_MAGIC,
+    QUICK_TO_PARSE,
+    OverLimit,
+    inflate,
+    multipart_boundary,
+    parse_content,
+    slow_to_parse,
+)
 from oncehook.notation.paths import UNPARSED, Scope
-from oncehook.notation.units import KB, MB
+from oncehook.notation.units import KB
 
-# However they are crafted, these take a few milliseconds.
-QUICK_TO_PARSE = 8 * KB
-QUICK_TO_HASH = MB
 _LONGEST_LABEL = KB
 _FORM_NAME = re.compile(r"&([\w%+. -]++)[=\[]", re.ASCII)
 
@@ -73,7 +79,7 @@ class Incoming(Scope):
 
     def _parse_for_check(self, content: bytes, limit: int) -> None:
         """A destination goes by Content-Type, which nobody signs. It must not read other fields than were checked."""
-        if self.hurried and len(content) > QUICK_TO_PARSE:
+        if self.hurried and slow_to_parse(content):
             raise Costly
         label, sent = self.headers.get("content-type", ""), self.request.body
         if (boundary := multipart_boundary(content)) and not _names_boundary(label, boundary):

@@ -5,17 +5,18 @@ from collections.abc import Callable, Mapping
 from msgspec import Struct
 
 from oncehook.model import Event, Rejected, Reply, Request
-from oncehook.notation.bodies import GZIP_MAGIC
+from oncehook.notation.bodies import GZIP_MAGIC, slow_to_parse
 from oncehook.notation.paths import Scope
 from oncehook.notation.secrets import Secret
 from oncehook.notation.tables import Mistake
+from oncehook.notation.units import MB
 from oncehook.verify import replies
 from oncehook.verify.auth import TokenCheck, check_address, unauthorized
 from oncehook.verify.credentials import Credentials, restore
 from oncehook.verify.custom import FunctionCheck
 from oncehook.verify.events import Deferred, EventMaker
 from oncehook.verify.fetching import Fetcher, FetchNeeded
-from oncehook.verify.incoming import QUICK_TO_HASH, QUICK_TO_PARSE, Costly, Incoming, quoted
+from oncehook.verify.incoming import Costly, Incoming, quoted
 from oncehook.verify.replies import Replier
 from oncehook.verify.sender import Sender
 from oncehook.verify.settings import Handshake, is_public
@@ -23,6 +24,7 @@ from oncehook.verify.signatures import MOST_SIGNATURES, SignatureCheck
 from oncehook.verify.templates import Conditions, Text
 
 LONGEST_PING = 4096
+QUICK_TO_HASH = MB
 
 
 class Verdict(Struct, gc=False):
@@ -119,9 +121,9 @@ class Verifier:
         """
         headers = self._with_aliases(request.headers) if self._aliases else request.headers
         hurried = hurried and self._may_hurry
-        if hurried and len(request.url) > QUICK_TO_PARSE:
-            raise Costly
         incoming = Incoming(request, headers, self.values, self._limit, hurried)
+        if hurried and incoming.raw_query and slow_to_parse(incoming.raw_query.encode()):
+            raise Costly
         try:
             if self.sender.addresses:
                 check_address(request.address, self.sender.addresses)
