@@ -182,3 +182,16 @@ def test_a_new_event_does_not_make_a_waiting_retry_forgotten(gateway, sink):
     for n in range(5):
         gateway.send(event(n))
     until(lambda: sink.ids.count("first") == 2)
+
+
+def test_an_order_key_is_the_same_however_the_body_spells_it(gateway, sink):
+    sink.answer = lambda arrival: 500
+    gateway.start(source() + destination(sink, 'order_by = "{{ body.order }}"'))
+    gateway.send(event("first", order=7))
+    gateway.wait_for(first="failed")
+    gateway.send(event("text", order="7"))
+    gateway.send(b"\xef\xbb\xbf" + event("marked", order=7))
+    gateway.send(b"id=form&order=7", {"Content-Type": "application/x-www-form-urlencoded"})
+    gateway.send(event("other", order=8))
+    gateway.wait_for(other="failed", text="pending", marked="pending", form="pending")
+    assert sink.ids == ["first", "other"]

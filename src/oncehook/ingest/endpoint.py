@@ -22,7 +22,7 @@ class Endpoint:
         self._path = source.path or settings.path_of(name)
         self._scope = settings.scope_of(name)
         self._key_lifetime = int(settings.key_lifetime(name))
-        self._router = Router(settings, name)
+        self._router = Router(settings, name, may_skim=not self.verifier.sender.split)
 
     def url(self, raw_path: bytes, query: bytes) -> str:
         """The URL that the sender called. It comes from the config, since anyone can write a Host header."""
