@@ -20,6 +20,7 @@ SHAPED = """
 when = "type == 'order.paid' and body.amount > 100"
 body = '{"order": "{{ body.id }}", "total": {{ body.amount }}, "first": {{ body.items[0] }}}'
 """
+ORDERED = """order_by = "{{ body.currency }}-{{ headers['x-order'] }}" """
 HANDLER = """
 async def handle(event):
     await event.step("invoice", str.upper, event.key)
@@ -55,6 +56,16 @@ def behind_a_dead_destination():
     sources = rig.SOURCE + rig.SOURCE.replace("orders", "stuck").replace("sink", "dead")
     dead = f'[destinations.dead]\nurl = "http://127.0.0.1:{free_port()}/"'
     return oncehook(sources, dead, lambda gateway: _fill(gateway, "/hooks/stuck", BACKLOG))
+
+
+def after_as_many_delivered():
+    """What the backlogs are set against: a store of the same size in which nothing waits."""
+
+    def prepare(gateway):
+        _fill(gateway, "/hooks/earlier", BACKLOG)
+        gateway.settled()
+
+    return oncehook(rig.SOURCE + rig.SOURCE.replace("orders", "earlier"), prepare=prepare)
 
 
 def drain(destination, **options):
@@ -108,14 +119,20 @@ def run(report):
         {
             "Plain": oncehook,
             "A filter and a body template": functools.partial(oncehook, settings=SHAPED),
-            "order_by, 5,000 keys": functools.partial(oncehook, settings="order_by = \"{{ headers['x-order'] }}\""),
+            "order_by, 5,000 keys": functools.partial(oncehook, settings=ORDERED),
+            "Plain, after 100,000 delivered": after_as_many_delivered,
             "100,000 waiting behind one key": behind_one_key,
             "100,000 waiting for a dead destination": behind_a_dead_destination,
         }
     )
-    shares = {name: each["deliveries"] / loaded["Plain"]["deliveries"] for name, each in loaded.items()}
-    rows = [(name, each["deliveries"], shares[name], each["memory"]) for name, each in loaded.items()]
-    report.table("Deliveries during full intake", ("Destination", "Deliveries/s", "Of plain", "MB"), rows)
+    shares = {
+        name: each["deliveries"]
+        / loaded["Plain, after 100,000 delivered" if "waiting" in name else "Plain"]["deliveries"]
+        for name, each in loaded.items()
+        if not name.startswith("Plain")
+    }
+    rows = [(name, each["deliveries"], shares.get(name), each["memory"]) for name, each in loaded.items()]
+    report.table("Deliveries during full intake", ("Destination", "Deliveries/s", "Of the plain row above", "MB"), rows)
 
     with rig.scratch() as folder, contextlib.ExitStack() as servers:
         postgres, cache, file = Postgres().start(), Redis(folder).start(), folder / "shop.db"
@@ -148,6 +165,6 @@ def run(report):
     rows = [(name, rate, rates.get(f"{name} by hand")) for name, rate in rates.items() if "by hand" not in name]
     report.table("Working off a backlog", ("Destination", "Deliveries/s", "A hand-written loop"), rows)
     report.targets(
-        *((name, share, ">=", 0.9 if "waiting" in name else 0.8) for name, share in list(shares.items())[1:]),
+        *((name, share, ">=", 0.9 if "waiting" in name else 0.8) for name, share in shares.items()),
         ("A handler with one step against a URL", rates["Handler, one step"] / rates["URL"], ">=", 0.25),
     )

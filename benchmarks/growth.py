@@ -178,6 +178,8 @@ def run(report):
         )
         columns = ("Gateway", "Answers/s", "Deliveries/s", "p99 ms", "CPU µs an answer", "Start s", "MB")
         report.table("Full intake", columns, _rows(loaded, "rate", "deliveries", "p99", "cpu", "start", "memory"))
+        rates = {name: each["rate"] for name, each in loaded.items()}
+        report.chart("growth", "Answers a second, as the store and the config grow", rates)
         idle = {width: idle_percent(sink, width) for width in (1, WIDTH)}
         report.table("Idle", ("Sources and destinations", "% of a core"), idle.items())
 

@@ -79,3 +79,6 @@ def run(report):
             ]
             columns = ("Receiver", "Answers/s", "Deliveries/s", "p50 ms", "p99 ms", "MB")
             report.table(f"Beside {RELEASE.replace('==', ' ')}, {title}", columns, rows)
+            if keep_alive:
+                rates = {name: each["rate"] for name, each in figures.items()}
+                report.chart("hookspool", "1 KB events stored and answered a second", rates)

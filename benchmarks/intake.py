@@ -5,8 +5,10 @@ import functools
 import json
 import os
 import resource
+import signal
 import socket
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -74,7 +76,27 @@ def nginx(**load):
         return _figures(rig.wrk(server.port, reuse_ids=True, **load), server.pid)
 
 
-def lone_sender(count=1000):
+@contextlib.contextmanager
+def _flood(port):
+    """Forgeries from 64 connections, for at most a minute. Yields a function that ends it and gives their rate."""
+    forged = ["-H", f"X-Signature: {'0' * 64}", f"http://127.0.0.1:{port}/hooks/orders"]
+    with rig.scratch() as folder:
+        script = folder / "forged.lua"
+        script.write_text(f'wrk.method = "POST"\nwrk.body = [=[{rig.signed_event(0)[0].decode()}]=]')
+        command = [rig.need("wrk"), "-t1", "-c64", "-d60s", "-s", script, *forged]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as flood:
+
+            def end():
+                flood.send_signal(signal.SIGINT)
+                return float(flood.stdout.read().partition("Requests/sec:")[2].split()[0])
+
+            try:
+                yield end
+            finally:
+                flood.kill()
+
+
+def lone_sender(count=1000, flooded=False):
     """One request at a time, with a pause, to a destination in this process so that one clock times both."""
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
@@ -84,6 +106,7 @@ def lone_sender(count=1000):
         contextlib.ExitStack() as stack,
     ):
         times, destination = {"sync": [], "answered": [], "delivered": []}, None
+        end_flood = stack.enter_context(_flood(gateway.port)) if flooded else lambda: None
         for number in range(count):
             body, headers = rig.signed_event(number)
             head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
@@ -104,7 +127,7 @@ def lone_sender(count=1000):
             bare.write(body)
             os.fdatasync(bare.fileno())
             times["sync"].append(time.perf_counter() - started)
-        return {name: statistics.median(each) * 1000 for name, each in times.items()}
+        return {name: statistics.median(each) * 1000 for name, each in times.items()} | {"forged": end_flood()}
 
 
 def run(report):
@@ -120,6 +143,7 @@ def run(report):
     columns = ("rate", "deliveries", "p50", "p99", "memory")
     rows = [(name, *map(figures.get, columns)) for name, figures in main.items()]
     report.table("1 KB events", ("Receiver", "Answers/s", "Deliveries/s", "p50 ms", "p99 ms", "MB"), rows)
+    report.chart("intake", "1 KB events answered a second", {name: main[name]["rate"] for name in list(peers)[:-1]})
     parts = ("server", "worker", "nginx", "wrk")
     report.table("Microseconds of CPU for each answer", parts, [[ours[part] for part in parts]])
 
@@ -132,8 +156,9 @@ def run(report):
         )
     report.table("Other traffic, answers a second", ("Traffic", "Deliveries/s", "p99 ms", *peers), rows)
 
-    lone = lone_sender()
-    report.table("One sender, median ms", ("Bare sync", "Answered", "Delivered"), [lone.values()])
+    lone, flooded = lone_sender(), lone_sender(flooded=True)
+    columns = ("", "Bare sync", "Answered", "Delivered", "Forgeries refused a second")
+    report.table("One sender, median ms", columns, [("Alone", *lone.values()), ("In a flood", *flooded.values())])
     report.targets(
         ("Answers against adnanh/webhook running /bin/true", ours["rate"] / theirs["rate"], ">=", 2),
         ("Answers against adnanh/webhook running nothing", ours["rate"] / idle["rate"], ">=", 2),

@@ -183,4 +183,5 @@ def run(report):
         ("Receiver", "Acknowledged a second", "p50 ms", "p99 ms", "oncehook's lead", "Side effects a second meanwhile"),
         [(name, load.rate, load.p50, load.p99, ours / load.rate, worked) for name, (load, worked) in loads.items()],
     )
+    report.chart("n8n", "Events acknowledged a second", {name: load.rate for name, (load, _) in loads.items()})
     report.targets(("Acknowledgements against n8n's fastest recipe", ours / loads[fastest][0].rate, ">=", 200))

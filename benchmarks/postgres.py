@@ -157,6 +157,8 @@ def run(report):
         figures["oncehook, both at once, through PgBouncer"] = delivering(server, bouncer)
     rows = [(name, *map(each.get, ("rate", "p99", "deliveries"))) for name, each in figures.items()]
     report.table("On PostgreSQL, 1 KB events", ("Receiver", "Answers/s", "p99 ms", "Deliveries/s"), rows)
+    answering = {name: each["rate"] for name, each in figures.items() if "rate" in each}
+    report.chart("postgres", "1 KB events answered a second, on PostgreSQL", answering)
     stages = {"Accepting": "", "Delivering": "delivery ", "Pruning": "pruning "}
     rows = [(stage, staged[f"{prefix}cpu"], staged[f"{prefix}wal"]) for stage, prefix in stages.items()]
     report.table("What one event costs the server", ("Stage", "Processor, µs", "WAL, bytes"), rows)

@@ -1,4 +1,4 @@
-"""Figures as Markdown tables."""
+"""Figures as Markdown tables, and as charts in the folder that BENCHMARK_CHARTS names."""
 
 import os
 import platform
@@ -15,6 +15,26 @@ class Report:
         print(f"\n### {title}\n")
         for row in (columns, ["---"] * len(columns), *rows):
             print("| " + " | ".join(map(_cell, row)) + " |", flush=True)
+
+    def chart(self, name, title, bars):
+        """`bars` maps labels to numbers. Those that start with "oncehook" stand out."""
+        if not (folder := os.environ.get("BENCHMARK_CHARTS")):
+            return
+        import matplotlib
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(8, 0.8 + 0.38 * len(bars)), layout="constrained")
+        axes = figure.subplots()
+        colours = ["#1f6f5c" if label.startswith("oncehook") else "#a9b1b7" for label in bars]
+        axes.bar_label(axes.barh(list(bars), bars.values(), color=colours), map(_cell, bars.values()), padding=4)
+        axes.set_title(title, loc="left", fontweight="bold")
+        axes.invert_yaxis()
+        axes.margins(x=0.12)
+        axes.set_xticks([])
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+        with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": name}):
+            figure.savefig(Path(folder, f"{name}.svg"), metadata={"Creator": None, "Date": None})
 
     def targets(self, *rows):
         """Each row is (what, measured, ">=" or "<=", goal)."""
