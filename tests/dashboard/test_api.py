@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
 
 from tests.dashboard.conftest import Api
 from tests.support.gateway import ONCEHOOK, SECRET, destination, event, signed, source
@@ -255,3 +256,15 @@ def test_secrets_are_masked_wherever_a_body_is_shown(gateway, sink):
         assert "[secret]" in shown, path
         assert SECRET not in shown
         assert "body-token" not in shown
+
+
+def test_ids_with_a_nul_or_many_digits_stay_apart_on_every_page(either):
+    api = Api(either.start(source(to=[])))
+    for key in ("a\0b", "a\0c", 9000000000000000001, 9000000000000000002):
+        assert either.send(event(key)).verdict == "accepted"
+    keys = api.keys()
+    assert (len(set(keys)), keys[:2]) == (4, ["9000000000000000002", "9000000000000000001"])
+    for key in keys:
+        assert api.keys(key=key) == [key]
+        for path in (f"/events/{api.id(key)}", f"/events?q={quote(key)}"):
+            assert key in api.request("GET", path).body.decode()

@@ -229,6 +229,7 @@ def test_the_demo_on_a_phone_in_the_dark_and_by_keyboard(page, demo):
     for path in (*PAGES, "/rejected/1", "/act/replay?source=shop", f"/events/{held['id']}"):
         assert page.goto(base + path).ok
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+        expect(page.locator(".side [aria-current]")).to_be_in_viewport(ratio=0.9)
 
     def brightness():
         return int(re.search(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor"))[0])

@@ -34,7 +34,11 @@ def doctor(tmp_path, monkeypatch):
         (tmp_path / "oncehook.toml").write_text(f"{STRIPE}{extra}\n{server}\n{alerts}")
         found = await examine(tmp_path / "oncehook.toml", no_n8n)
         assert all(each.what and each.fix and SECRET not in each.what + each.fix for each in found)
-        return [f"{each.severity} {each.check} {each.place}" for each in found if each.check != "store"]
+        return [
+            f"{each.severity} {each.check} {each.place}"
+            for each in found
+            if (each.severity, each.check) != ("note", "store")
+        ]
 
     return run
 
@@ -42,6 +46,10 @@ def doctor(tmp_path, monkeypatch):
 async def test_a_sound_setup_has_no_finding_and_is_left_as_it_was(doctor, tmp_path):
     assert await doctor() == []
     assert [each.name for each in tmp_path.iterdir()] == ["oncehook.toml"]
+
+
+async def test_a_store_that_is_yet_to_be_made_is_no_problem(doctor, location):
+    assert await doctor(server=f'{SERVER}store = "{location}"') == []
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from oncehook.config import Config, ConfigError, load
 from oncehook.delivery.destinations.handler_pool import import_mistakes
 from oncehook.model import Problem
 from oncehook.notation.tables import Mistake
-from oncehook.store import open_store
+from oncehook.store import NoStoreYet, open_store
 
 __all__ = ["Finding", "Severity", "examine"]
 
@@ -51,18 +51,15 @@ async def _store(config: Config) -> list[Finding]:
     location, found = config.settings.server.store.database(), []
     if isinstance(location, Path):
         found = [*surroundings.disk(location), *surroundings.open_to_others(location, "what senders sent")]
-        if not location.exists():
-            what, fix = (
-                "there is no store yet, so no traffic was examined",
-                "Run this again once real events have come.",
-            )
-            return [*found, Finding(Severity.NOTE, "store", "server.store", what, fix)]
     try:
         store = await open_store(location, serving=False)
         try:
             return [*found, *await traffic.findings(store, config.settings)]
         finally:
             await store.close()
+    except NoStoreYet:
+        what, fix = "there is no store yet, so no traffic was examined", "Run this again once real events have come."
+        return [*found, Finding(Severity.NOTE, "store", "server.store", what, fix)]
     except Problem as problem:
         what, fix = f"no traffic could be examined: {str(problem).rstrip('.')}", "See to that, then run this again."
         return [*found, Finding(Severity.PROBLEM, "store", "server.store", what, fix)]
