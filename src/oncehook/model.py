@@ -84,7 +84,7 @@ class Event(Struct, gc=False):
     headers: Mapping[str, str]
     query: str
     keying: Keying
-    fingerprint: bytes  # 16 bytes, equal for a sender's retries of one event
+    fingerprint: bytes  # 8 bytes, equal for a sender's retries of one event
     parsed: Any  # what templates see as `body`
 
 

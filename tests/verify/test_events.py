@@ -48,7 +48,7 @@ def test_one_id_on_two_events_gives_two_fingerprints():
     one, two = (event(verifier(), b'{"id":"x","n":%d}' % n) for n in (1, 2))
     assert one.key == two.key
     assert one.fingerprint != two.fingerprint
-    assert len(one.fingerprint) == 16
+    assert len(one.fingerprint) == 8
 
 
 def test_no_deduplication_gives_every_request_its_own_key():

@@ -115,7 +115,7 @@ def judge(source, request):
     for event in verdict.events:
         assert event.key
         assert b"\0" not in (event.key + (event.type or "")).encode()
-        assert len(event.fingerprint) == 16
+        assert len(event.fingerprint) == 8
     return verdict
 
 

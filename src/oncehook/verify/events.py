@@ -18,6 +18,7 @@ from oncehook.verify.incoming import Incoming
 from oncehook.verify.sender import Sender
 from oncehook.verify.skimming import skimmer
 
+FINGERPRINT_BYTES = 8  # kept with every key, and compared only with the few other bodies under that key
 LONGEST_TYPE = 200
 MOST_ITEMS = 10_000
 MOST_SPLIT_BYTES = 64 * MB  # every item repeats the envelope
@@ -42,7 +43,7 @@ class _UnprintedEvent(Event, gc=False):
     @property  # type: ignore[misc]
     def fingerprint(self) -> bytes:  # type: ignore[override]
         parsed = parse_body(self.body, self.headers)  # anew, since its reader may have changed `parsed`
-        return sha256(_lasting(inflate(self.body), parsed, self.volatile)).digest()[:16]
+        return sha256(_lasting(inflate(self.body), parsed, self.volatile)).digest()[:FINGERPRINT_BYTES]
 
 
 class EventMaker:
@@ -133,11 +134,11 @@ class EventMaker:
         kind = _first(self._types, scope)
         kind = kind and kind[:LONGEST_TYPE]
         if key := _first(self._keys, scope):
-            return event(key, kind, body, headers, scope.raw_query, _TEMPLATE, digest[:16], parsed)
+            return event(key, kind, body, headers, scope.raw_query, _TEMPLATE, digest[:FINGERPRINT_BYTES], parsed)
         key = os.urandom(16).hex() if self._keyless is Keying.NONE else digest.hex()
         # One body under another type or query may be another event, so it must show as a conflict.
-        fingerprint = sha256(b"%b%b\0%b" % (digest, (kind or "").encode(), self._lasting_query(scope))).digest()[:16]
-        return event(key, kind, body, headers, scope.raw_query, self._keyless, fingerprint, parsed)
+        wider = sha256(b"%b%b\0%b" % (digest, (kind or "").encode(), self._lasting_query(scope))).digest()
+        return event(key, kind, body, headers, scope.raw_query, self._keyless, wider[:FINGERPRINT_BYTES], parsed)
 
     def _lasting_query(self, scope: Scope) -> bytes:
         query = scope.raw_query
