@@ -3,7 +3,7 @@
 import ipaddress
 from collections.abc import Sequence
 
-from oncehook.config.values import Network
+from oncehook.notation.names import Network
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
