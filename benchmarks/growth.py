@@ -18,7 +18,7 @@ IDLE_SECONDS = 5
 _NUMBERS = "WITH RECURSIVE numbers(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < :count)"
 _ADD_KEYS = f"""
     {_NUMBERS} INSERT INTO keys (digest, fingerprint, event_id, expires_at)
-    SELECT unhex(printf('%012x', n * (0xffffffffffff / :count)) || hex(randomblob(10))), randomblob(16), n, :expiry
+    SELECT unhex(printf('%012x', n * (0xffffffffffff / :count)) || hex(randomblob(10))), randomblob(8), n, :expiry
     FROM numbers
 """
 _ADD_EVENTS = f"""

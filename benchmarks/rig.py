@@ -115,7 +115,7 @@ def wrk(
 
 def warm_up(port, **options):
     """Returns the first id that is still unused."""
-    return wrk(port, seconds=1, **options).requests + 100
+    return (wrk(port, seconds=1, **options).requests + 100) // options.get("copies", 1)
 
 
 @contextlib.contextmanager

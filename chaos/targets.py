@@ -12,7 +12,6 @@ from uvicorn.server import ServerState
 
 from oncehook import Problem
 from oncehook.admin.upkeep.id_files import read_ids
-from oncehook.config.values import Network
 from oncehook.delivery.channel import frame
 from oncehook.delivery.destinations.base import bounded
 from oncehook.delivery.outcomes import judge_answer, retry_after
@@ -22,6 +21,7 @@ from oncehook.ingest.replies import OK, as_messages
 from oncehook.ingest.uploads import BadUpload, Uploads, read_headers
 from oncehook.model import Result
 from oncehook.notation import bodies
+from oncehook.notation.names import Network
 from oncehook.notation.paths import PathTemplate
 from oncehook.notation.secrets import Scrubber
 from oncehook.notation.tables import Mistake

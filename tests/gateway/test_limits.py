@@ -192,3 +192,10 @@ def test_a_rejected_request_with_a_huge_query_is_kept_without_it(shop):
     assert shop.request("POST", "/hooks/orders?" + "a=1&" * 5000, b"{}").status == 401
     [kept] = until(lambda: shop.records("rejected", "list"))
     assert "a=1" not in shop.cli("rejected", "show", kept["id"])
+
+
+def test_many_large_genuine_requests_at_once_are_all_accepted(gateway):
+    gateway.start(source(to=[]))
+    bodies = [event(n, pad="x" * 5_000_000) for n in range(12)]
+    with ThreadPoolExecutor(len(bodies)) as pool:
+        assert [each.verdict for each in pool.map(gateway.send, bodies)] == ["accepted"] * len(bodies)

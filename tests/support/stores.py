@@ -13,7 +13,7 @@ DEED = Deed("test", "tester", NOW)
 
 
 def arrival(key, body=b"{}", *, to=("sink",), order=None, at=NOW, keep=DAY, source="orders", keyed=True, **route):
-    fingerprint = hashlib.sha256(body).digest()[:16]
+    fingerprint = hashlib.sha256(body).digest()[:8]
     keying = Keying.TEMPLATE if keyed else Keying.NONE
     event = Event(str(key), "order.paid", body, {"content-type": "application/json"}, "a=1", keying, fingerprint, None)
     routes = [Route(name, order_key=order and key_digest("order", order), **route) for name in to]

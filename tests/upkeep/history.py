@@ -8,7 +8,7 @@ from oncehook.store.batch import Arrival, Route, key_digest
 
 
 def arrival(key, now, body=b"{}", to=("sink",), keep_key=90 * DAY):
-    fingerprint = hashlib.sha256(body).digest()[:16]
+    fingerprint = hashlib.sha256(body).digest()[:8]
     event = Event(key, "order.paid", body, {"x-name": "Ada"}, "name=Ada", Keying.TEMPLATE, fingerprint, None)
     return Arrival(event, "orders", key_digest("orders", key), now + keep_key, now, None, "POST", [*map(Route, to)])
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 from urllib.parse import unquote, urlsplit
 
-from oncehook.notation.names import Network as Network
 from oncehook.notation.secrets import Secret
 from oncehook.notation.tables import Mistake, Reading, Value, path_from
 from oncehook.notation.templates import Template

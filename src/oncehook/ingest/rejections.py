@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from oncehook.config import Config
 from oncehook.ingest.endpoint import Endpoint
 from oncehook.model import Clock, Request, storable
-from oncehook.notation.units import KB, MB, SECOND
+from oncehook.notation.bodies import slow_to_parse
+from oncehook.notation.units import MB, SECOND
 from oncehook.pacing import Pacer
 from oncehook.store import rejected
 from oncehook.store.committer import Committer
@@ -18,7 +19,6 @@ from oncehook.store.committer import Committer
 log = logging.getLogger(__name__)
 
 LARGEST_BODY_KEPT = MB
-LONGEST_URL_KEPT = 8 * KB  # masking the credentials in a longer one could hold up the loop
 SPAN = 10 * SECOND
 MOST_IN_SPAN = 200  # for each source, so that a flood at one hides nothing at another
 MOST_BYTES_IN_SPAN = 20 * MB
@@ -45,7 +45,7 @@ class RejectionLog:
             return
         if len(request.body) > LARGEST_BODY_KEPT or not self._bytes.allows(len(request.body), now):
             request, whole = replace(request, body=b""), False
-        if len(request.url) > LONGEST_URL_KEPT:
+        if slow_to_parse(request.url.encode()):  # as masking its credentials would have to
             request, whole = replace(request, url=request.url.partition("?")[0]), False
         if endpoint:
             request = endpoint.verifier.redact(request, self._digest_key)

@@ -16,8 +16,8 @@ from oncehook.model import Rejected, Request
 from oncehook.notation.units import KB, MB
 from oncehook.verify import Verifier
 
-MOST_WAITING = 64 * MB
-MOST_WAITING_AT_SOURCE = 16 * MB
+MOST_WAITING = 256 * MB
+MOST_WAITING_AT_SOURCE = 128 * MB
 SECONDS_TO_CHECK = 30
 IDLE_SECONDS = 60
 _PIECE = 256 * KB  # a body is copied as it is sent, so it goes a piece at a time

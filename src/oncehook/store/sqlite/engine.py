@@ -59,7 +59,7 @@ class SqliteStore(Store):
             self._orphans = [Job(*row) for row in self._writer.execute(_ORPHANS)]
         self._thread = opened.enter_context(contextlib.closing(WriterThread()))
         self.id, self.digest_key = self._writer.execute("SELECT id, digest_key FROM store").get
-        self._writer.pragma("cache_size", -16_000)
+        self._writer.pragma("cache_size", -8000)  # a larger one is slower, as many a commit scans all of it
         self._writer.pragma("journal_size_limit", 64 * 1024**2)
         self._writer.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)  # or a bound LIMIT has its query compiled anew
         self._writer.set_busy_timeout(0)  # the event loop never waits for the lock
