@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.n8n.workflows import both, decision, effect, flow, node, recipe, respond, webhook
-from tests.real_n8n.trials import TOKEN, Sender, generated, prepare, publish, swap
+from tests.real_n8n.trials import TOKEN, Sender, generated, move_over, prepare, publish, swap
 from tests.support.gateway import SECRET, request
 
 JSON = {"Content-Type": "application/json"}
@@ -63,16 +63,6 @@ def test_an_instance_is_audited_through_its_api(gateway, n8n):
     gateway.env["N8N_API_KEY"] = "not-the-key"
     refused = gateway.run("n8n", "audit", n8n.url)
     assert (refused.returncode, "Check N8N_API_KEY" in refused.stderr) == (2, True)
-
-
-def move_over(gateway, n8n, exported, **secrets):
-    file = gateway.folder / "live.json"
-    file.write_text(json.dumps(exported))
-    gateway.env |= {"N8N_API_KEY": n8n.api_key, **secrets}
-    gateway.cli("n8n", "import", file, "--n8n-url", n8n.url)
-    gateway.configure(gateway.config.read_text())
-    gateway.cli("n8n", "publish", gateway.folder / "live.oncehook.json")
-    gateway.start()
 
 
 @pytest.mark.parametrize("kind", ["history", "table"])

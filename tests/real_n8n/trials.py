@@ -71,6 +71,16 @@ def in_steps(gateway, n8n, sink, path, names, extra="", replacements=None):
     return published
 
 
+def move_over(gateway, n8n, exported, **secrets):
+    file = gateway.folder / "live.json"
+    file.write_text(json.dumps(exported))
+    gateway.env |= {"N8N_API_KEY": n8n.api_key, **secrets}
+    gateway.cli("n8n", "import", file, "--n8n-url", n8n.url)
+    gateway.configure(gateway.config.read_text())
+    gateway.cli("n8n", "publish", gateway.folder / "live.oncehook.json")
+    gateway.start()
+
+
 def services(sink):
     """The last part of each path that was called."""
     return [arrival.path.rpartition("/")[2] for arrival in sink.arrivals]
