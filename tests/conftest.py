@@ -1,4 +1,5 @@
 import os
+import threading
 
 import pytest
 from hypothesis import settings
@@ -69,3 +70,12 @@ def redis_server(tmp_path):
     server = Redis(tmp_path).start()
     yield server
     server.crash()
+
+
+@pytest.fixture
+def gate(sink):
+    """The sink answers only once this is set."""
+    opened = threading.Event()
+    sink.answer = lambda arrival: opened.wait(60) and 200
+    yield opened
+    opened.set()

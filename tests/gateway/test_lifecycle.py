@@ -5,22 +5,12 @@ import os
 import resource
 import signal
 import sqlite3
-import threading
 from pathlib import Path
 
 import pytest
 
 from tests.support.gateway import FAST_RETRY, destination, event, source
 from tests.support.waiting import listens, until
-
-
-@pytest.fixture
-def gate(sink):
-    """The sink answers only once this is set."""
-    opened = threading.Event()
-    sink.answer = lambda arrival: opened.wait(60) and 200
-    yield opened
-    opened.set()
 
 
 def is_gone(pid):
@@ -88,6 +78,15 @@ def test_a_full_disk_refuses_and_then_recovers_without_a_restart(gateway, sink):
     assert {gateway.send(event(n)).verdict for n in refused} == {"accepted"}
     gateway.wait_for(**{str(n): "delivered" for n in answers})
     assert sorted(sink.ids) == list(answers)
+
+
+def test_a_store_that_cannot_write_does_not_hold_up_a_stop(gateway, sink):
+    gateway.start(source() + destination(sink))
+    resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (2_000_000, resource.RLIM_INFINITY))
+    assert gateway.send(event("big", pad="x" * 3_000_000)).status == 503
+    resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+    until(lambda: gateway.send(event("small")).status == 503)
+    assert gateway.stop() == 0
 
 
 def test_a_second_server_on_the_same_store_is_refused(new_gateway, sink):

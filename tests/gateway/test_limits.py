@@ -5,7 +5,6 @@ import http.client
 import resource
 import socket
 import sqlite3
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -175,14 +174,13 @@ def test_idle_connections_cannot_shut_out_a_sender(shop, connect):
     assert shop.send(event("real")).verdict == "accepted"
 
 
-def test_many_destinations_share_one_bound_on_bodies_in_flight_and_all_get_theirs(gateway, sink):
-    names, release = [f"sink{n}" for n in range(8)], threading.Event()
-    sink.answer = lambda arrival: release.wait(60) and 200
+def test_many_destinations_share_one_bound_on_bodies_in_flight_and_all_get_theirs(gateway, sink, gate):
+    names = [f"sink{n}" for n in range(8)]
     gateway.start(source(to=names) + "".join(destination(sink, name=name) for name in names))
     for n in range(6):
         assert gateway.send(event(n, pad="x" * 4_000_000)).verdict == "accepted"
     running = [each["running"] for each in gateway.records("destinations", "list")]
-    release.set()
+    gate.set()
     assert min(running) >= 1
     assert sum(running) <= MOST_BYTES_IN_ALL // 4_000_000 + len(names)
     assert sorted(each.json["id"] for each in sink.wait_for(48)) == sorted([*range(6)] * 8)

@@ -19,6 +19,8 @@ from oncehook.store.committer import Committer
 
 log = logging.getLogger(__name__)
 _LONGEST_SLEEP = 10_000  # so that a change of the system's clock is noticed
+_ROUND_SECONDS = 60
+_UNTIL_ROOM = 100  # which other lanes make
 _PRUNE_MARKERS_SECONDS = 3600
 # Past either of these, a destination still gets one attempt at a time.
 MOST_JOBS_IN_ALL = 2000
@@ -53,8 +55,8 @@ class Dispatcher:
         await self._crew.start()
         self._claiming = True
         self._committer.planner = self
-        for chore in (self._adopt_orphans(), self._follow_changes(), self._mind_lease(), self._prune_markers()):
-            self._background.start(chore)
+        for chore in (self._adopt_orphans, self._follow_changes, self._go_round, self._mind_lease, self._prune_markers):
+            self._background.start(chore())
         self._look_again(None)
 
     @property
@@ -88,12 +90,16 @@ class Dispatcher:
             await deliveries.finish(session, [finish])
             return finish
 
-        finish = await self._committer.perform(record)
-        if finish:
-            self._follow_up([finish])
-            self._committer.wake()
-            self._committer.tell(Batch(finishes=[finish], now=now), Written([], [], []))
-        return finish is not None
+        def announce(committed: asyncio.Future[Finish | None]) -> None:
+            if not committed.exception() and (finish := committed.result()):
+                self._follow_up([finish])
+                self._committer.wake()
+                self._committer.tell(Batch(finishes=[finish], now=now), Written([], [], []))
+
+        # It is written even if the workflow has stopped waiting.
+        committed = self._committer.perform(record)
+        committed.add_done_callback(announce)
+        return await asyncio.shield(committed) is not None
 
     def plan(self, batch: Batch) -> None:
         if not self._claiming:
@@ -106,6 +112,7 @@ class Dispatcher:
         for name in names:
             self._expect(name, now)  # the claim's answer gives the true time
         ready = self._ready(now)
+        self._expecting.clear()  # now, since a probe may be answered at once
         spare_jobs, spare_bytes = MOST_JOBS_IN_ALL - len(self._running), MOST_BYTES_IN_ALL - self._bytes
         for lane in ready:
             if lane.breaker.health is Health.SILENT:
@@ -116,7 +123,8 @@ class Dispatcher:
                 claim.size = max(1, min(claim.size, spare_bytes // len(ready)))
                 batch.claims.append(claim)
                 lane.expect(caught_up.get(lane))  # which such a claim does not look at
-        self._expecting.clear()
+            else:
+                self._set_alarm(lane.name, now + _UNTIL_ROOM, now)
 
     def _follow_up(self, finishes: Sequence[Finish]) -> None:
         """An ending makes room in its lane, and may bring a retry or unblock the next of its order key."""
@@ -133,11 +141,12 @@ class Dispatcher:
             for claim in batch.claims:
                 self._expect(claim.destination, 0)
             return
+        now = self._clock()  # a rate counts from when attempts start, however long the commit took
         for claim, claimed in zip(batch.claims, written.claimed, strict=True):
             self._expect(claim.destination, claimed.next_due)
             if claimed.jobs:
-                self._hand_out(claim.destination, claimed.jobs, batch.now)
-        self._expecting = set(self._ready(self._clock()))
+                self._hand_out(claim.destination, claimed.jobs, now)
+        self._expecting = set(self._ready(now))
         if self._expecting and self._claiming:
             self._committer.wake()
 
@@ -255,6 +264,12 @@ class Dispatcher:
     async def _follow_changes(self) -> None:
         async for names in self._store.changes():
             self._look_again(names)
+
+    async def _go_round(self) -> None:
+        """Lanes wake on what they are told. Should one miss something, its deliveries must not wait for ever."""
+        while True:
+            await asyncio.sleep(_ROUND_SECONDS)
+            self._look_again(None)
 
     async def _mind_lease(self) -> None:
         """Attempts that other nodes have taken over must not go on here."""

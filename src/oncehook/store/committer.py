@@ -66,8 +66,8 @@ class Committer:
             self._start()
 
     async def drain(self) -> None:
-        """Wait until everything handed in has been written."""
-        while self._task or self._resting:
+        """Wait until what was handed in has been written. Only finishes are worth waiting out an outage for."""
+        while self._task or self._next.finishes:
             await asyncio.sleep(0.01)
 
     def _start(self) -> None:

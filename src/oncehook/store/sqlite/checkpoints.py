@@ -35,7 +35,8 @@ class Checkpoints:
         if self._copier is None:
             if self._pages_written() >= _PAGES_TO_START:
                 self._copier = threading.Thread(target=self._copy_bulk, name="checkpoint", daemon=True)
-                self._copier.start()
+                with contextlib.suppress(RuntimeError):  # at a limit on threads, the writer copies all of it next
+                    self._copier.start()
         elif not self._copier.is_alive():
             self._copier = None
             self._pages_written(reset=True)
@@ -63,6 +64,6 @@ class Checkpoints:
             os._exit(1)
 
     def close(self) -> None:
-        if self._copier:
+        if self._copier and self._copier.is_alive():
             self._copier.join()
         self._connection.close()

@@ -36,6 +36,7 @@ class SqliteStore(Store):
         self._orphans: list[Job] = []
         self._idle: list[apsw.Connection] = []
         self._committing = False
+        self._data_version = 0
         with contextlib.ExitStack() as opened:
             try:
                 self._open(opened, serving)
@@ -78,6 +79,7 @@ class SqliteStore(Store):
                 self._writer.execute("BEGIN IMMEDIATE")
             except apsw.BusyError:
                 await self._thread.run(lambda: _begin_writing(self._writer))
+            self._look_for_changes()
             work = write_batch(self._session, batch)
             written = await work if light else await self._thread.run(lambda: run_to_end(work))
             await self._thread.run(self._commit)
@@ -135,12 +137,16 @@ class SqliteStore(Store):
     async def changes(self) -> AsyncIterator[None]:
         seen = None
         while True:
-            while self._committing:  # the writer's own commits leave its data_version alone, so only it can tell
-                await asyncio.sleep(0.001)
-            with contextlib.suppress(apsw.Error):
-                if seen != (seen := self._writer.pragma("data_version")):
-                    yield None
+            if not self._committing:  # a busy writer is never free, and looks by itself
+                with contextlib.suppress(apsw.Error):
+                    self._look_for_changes()
+            if seen != (seen := self._data_version):
+                yield None
             await asyncio.sleep(_WATCH_SECONDS)
+
+    def _look_for_changes(self) -> None:
+        """The writer's own commits leave its data_version alone, so only it can tell those of others."""
+        self._data_version = self._writer.execute("PRAGMA data_version").get
 
     async def orphans(self) -> AsyncIterator[list[Job]]:
         jobs, self._orphans = self._orphans, []
