@@ -103,7 +103,7 @@ def lane_after(count, duration, outcome=Outcome.DONE, size=0):
 
 
 def test_only_a_quick_destination_gets_jobs_ahead():
-    assert [lane_after(1000, duration).claim(1000).count - 8 for duration in (0, 4, 16, 500)] == [256, 32, 0, 0]
+    assert [lane_after(1000, duration).claim(1000).count - 8 for duration in (0, 4, 8, 500)] == [256, 16, 0, 0]
     assert lane_after(3, 0).claim(1000).count == 8 + 2
     assert lane_after(1000, 0).claim(2000).count == 8
     assert lane_after(1000, 0, Outcome.UNKNOWN).claim(1000).count == 8

@@ -12,7 +12,7 @@ from oncehook.store.batch import Claim
 MOST_BYTES_IN_FLIGHT = 32 * 1024**2
 # A claim takes a commit, so a quick destination would idle between claims. It gets as many extra jobs as it can
 # finish in that time. A slow one gets none, since a crash leaves every claimed job in doubt.
-LOOKAHEAD = 16
+LOOKAHEAD = 8
 MOST_CLAIMED_AHEAD = 256
 _MOST_BYTES_AHEAD = 8 * 1024**2
 _QUICKNESS_LASTS = 250
