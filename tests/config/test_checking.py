@@ -9,6 +9,7 @@ import pytest
 
 from oncehook import Problem
 from oncehook.config import ConfigError, Destination, Server, Source, load, load_server
+from oncehook.config.loading import environment
 from oncehook.verify import Sender
 from tests.support.gateway import source
 
@@ -206,3 +207,10 @@ def test_every_example_in_the_docs_loads(read, tmp_path, monkeypatch, example):
     named = {name for each in tables.get("sources", {}).values() for name in each.get("to", ())}
     rest = "".join(SINK.replace("sink", name) for name in named - tables.get("destinations", {}).keys())
     assert read(example + rest + ("" if "sources" in tables else source("payments", to=[]))).verifiers
+
+
+def test_a_line_of_dotenv_that_cannot_be_read_is_named_and_not_quoted(tmp_path):
+    (tmp_path / ".env").write_text('SECRET=old\n\n\nSECRET="rotated-secret\n')
+    with pytest.raises(Problem, match=r"line 4 of .*\.env cannot be read") as raised:
+        environment(tmp_path)
+    assert "rotated" not in str(raised.value)

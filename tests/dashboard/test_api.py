@@ -76,6 +76,15 @@ def test_a_replay_repeats_only_the_chosen_deliveries_or_goes_elsewhere(either, s
     )
 
 
+def test_a_replay_takes_the_place_of_a_failed_delivery(either, sink):
+    api = failing(either, sink, "first", tables=source() + destination(sink, 'order_by = "{{ body.type }}"'))
+    either.send(event("second"))
+    assert api.post("/events/replay", state="failed")["changed"] == 1
+    api.wait_for(first="delivered", second="delivered")
+    assert [api.post("/events/retry", state=state)["changed"] for state in ("failed", "cancelled")] == [0, 0]
+    assert sink.ids == ["first", "first", "second"]
+
+
 def test_a_retry_can_use_the_original_settings(gateway, sink):
     def tables(version):
         return source(to=["sink"]) + destination(sink, f'headers = {{ X-Version = "{version}" }}')
@@ -219,6 +228,12 @@ def test_bad_requests_are_told_why_and_change_nothing(gateway, sink):
     assert "choose some" in api.refusal("/events/cancel")[1]
     assert "not delivered" in api.refusal("/events/retry", state="delivered")[1]
     assert "as_of" in api.refusal("/events/retry", state="failed", as_of="1-2-x")[1]
+    assert "ids" in api.refusal("/events/replay", ids=[], source="orders")[1]
+    assert "ids" in api.refusal("/rejected/reverify", ids=[])[1]
+    assert "no state" in api.refusal("/events/replay", state="", source="orders")[1]
+    assert "is empty" in gateway.run("events", "replay", 1, "--to", "", "--yes").stderr
+    assert 'Did you mean "orders"' in api.refusal("/events/retry", source="order")[1]
+    assert 'Did you mean "sink"' in gateway.run("events", "retry", "--destination", "sinkk", "--yes").stderr
     assert "could reach sink" in api.refusal("/sources/orders/test")[1]
     assert api.refusal("/events/1/steps/done", step="\0\ud800")[0] == 400
     for path, status in {

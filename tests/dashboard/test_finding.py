@@ -128,14 +128,14 @@ async def test_a_tail_gives_each_new_event_once(store):
 
 
 async def test_exports_keep_text_as_text(store):
-    names = ["=1+1", " @x", "9000000000000000001", "007", 'a,"b"\nc', "é", "42"]
+    names = ["=1+1", " @x", "9000000000000000001", "007", "1.10", "12-Mar", "3/4", 'a,"b"\nc', "é", "42", "evt_1.10"]
     await accept(store, *(arrival(key, b"-cmd \0\xff") for key in names))
 
     async def export(kind):
         return b"".join([piece async for piece in exporting.export(Finder(store), Selection(), kind)])
 
     rows = list(csv.DictReader(io.StringIO((await export(exporting.Format.CSV)).decode("utf-8-sig"), newline="")))
-    assert [row["key"] for row in rows[::-1]] == [*(f"'{each}" for each in names[:4]), *names[4:]]
+    assert [row["key"] for row in rows[::-1]] == [*(f"'{each}" for each in names[:7]), *names[7:]]
     assert rows[0]["body"] == "'-cmd \\u0000\\xff"
     assert [json.loads(line)["key"] for line in (await export(exporting.Format.JSONL)).splitlines()] == names[::-1]
 
@@ -145,6 +145,7 @@ async def test_exports_keep_text_as_text(store):
     [
         ({"state": "faild"}, "failed"),
         ({"since": "soon"}, "not a time"),
+        ({"state": ""}, "no state"),
         ({"key": ""}, "empty"),
         ({"text": " "}, "200"),
         ({"ids": [2**63]}, "no event"),

@@ -34,6 +34,10 @@ class Kept:
     conflicts_with: tuple[int, bytes] | None = None
     owed: list[Owed] = field(default_factory=list)
 
+    @property
+    def latest(self):
+        return {each.destination: each for each in self.owed}
+
     def owe(self, now, destinations=DESTINATIONS):
         self.owed += [Owed(self, name, now) for name in destinations]
 
@@ -111,6 +115,8 @@ class Books:
 
     def _move(self, event, states, to, now):
         chosen = [each for each in event.owed if each.state in states]
+        if to == "pending":  # what was cancelled and then replayed stays as it is
+            chosen = [each for each in chosen if each.state != "cancelled" or each in event.latest.values()]
         for each in chosen:
             each.state, each.due_at, each.setbacks = to, now, 0
         return len(chosen)
@@ -118,7 +124,12 @@ class Books:
     def _replay(self, event, state, now):
         under_way = {each.destination for each in event.owed if each.state in ("pending", "running")}
         again = sorted({each.destination for each in event.owed} - under_way) if event.body else []
+        stopped = [each for each in event.owed if each.destination in again and each.state in ("failed", "held")]
         event.owe(now, again)
+        for each in stopped:
+            each.state, each.due_at = "cancelled", now
+            if self._heads.get(each.queue) is each:
+                self._heads[each.queue] = event.latest[each.destination]
         return len(again)
 
     def _release(self, event, state, now):
@@ -150,6 +161,6 @@ class Books:
         self._keys = {key: held for key, held in self._keys.items() if held[2] > now}
         for event in list(self.events.values()):
             old = max([event.touched_at, *(each.due_at for each in event.owed)]) < now - KEEP_BODIES
-            delivered_or_erased = all(each.state == "delivered" for each in event.owed) or not event.body
+            delivered_or_erased = all(each.state == "delivered" for each in event.latest.values()) or not event.body
             if old and delivered_or_erased and self._settled(event):
                 del self.events[event.id]

@@ -82,6 +82,22 @@ def test_a_restore_repeats_no_work(gateway, new_sink, by_hand):
     assert [each.json["id"] for each in invoices.wait_for(2)] == ["a", "b"]
 
 
+def test_a_restore_holds_what_only_its_steps_made_safe_to_repeat(gateway, sink, gate):
+    (gateway.folder / "billing.py").write_text("def handle(event): pass")
+    handler = '[destinations.billing]\nhandler = "billing:handle"\nidempotent = true\n'
+    gateway.start(source(to=["billing", "sink"]) + destination(sink, f"steps = true\n{FAST_RETRY}") + handler)
+    gateway.cli("destinations", "pause", "billing")
+    gateway.send(event("a"))
+    sink.wait_for(1)
+    [backup] = gateway.records("backup")
+    gate.set()
+    gateway.stop()
+    gateway.cli("restore", backup["path"], "--yes")
+    gateway.start().cli("destinations", "resume", "billing")
+    gateway.settled()
+    assert ([each["state"] for each in gateway.events()[0]["deliveries"]], sink.ids) == (["held", "held"], ["a"])
+
+
 def test_what_is_no_sound_backup_changes_nothing(gateway, sink):
     gateway.configure(source() + destination(sink))
     assert "nothing to back up" in gateway.run("backup").stderr

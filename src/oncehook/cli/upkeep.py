@@ -66,7 +66,7 @@ def backup(
     if target.exists():
         raise Problem(f"{target} exists, and a backup replaces nothing. Name a new file, or a folder.")
     try:
-        safe_to_repeat = [name for name, each in load_settings(config).destinations.items() if each.safe_to_repeat]
+        safe_to_repeat = [name for name, each in load_settings(config).destinations.items() if each.safe_after_restore]
     except ConfigError:  # a config that is being mended must not stop the nightly backup
         safe_to_repeat = []
     held = back_up(store, target, safe_to_repeat)

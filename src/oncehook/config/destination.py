@@ -105,6 +105,11 @@ class Destination(Table, frozen=True, kw_only=True):
         return self.idempotent or self.exactly_once
 
     @property
+    def safe_after_restore(self) -> bool:
+        """Steps make a repeat safe only while the store remembers them."""
+        return self.safe_to_repeat and not (self.handler or self.steps)
+
+    @property
     def schedule(self) -> list[Duration]:
         return DEFAULT_RETRY if self.retry is None else self.retry
 

@@ -96,10 +96,13 @@ def environment(folder: Path) -> dict[str, str]:
     file = folder / ".env"
     if not file.is_file():
         return dict(os.environ)
-    from dotenv import dotenv_values
+    from dotenv.parser import parse_stream
 
-    saved = dotenv_values(stream=io.StringIO(read_text(file)), interpolate=False)
-    return {**{name: value for name, value in saved.items() if value is not None}, **os.environ}
+    lines = list(parse_stream(io.StringIO(read_text(file))))
+    if broken := next((each.original for each in lines if each.error), None):  # skipped, an old value would stand
+        number = broken.line + broken.string.count("\n", 0, len(broken.string) - len(broken.string.lstrip()))
+        raise Mistake(f"line {number} of {file} cannot be read", "Write NAME=value, and close any quote.")
+    return {**{each.key: each.value for each in lines if each.key and each.value is not None}, **os.environ}
 
 
 def save_variable(folder: Path, name: str, value: str) -> None:

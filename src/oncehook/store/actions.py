@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from oncehook.model import Millis, Standing, State
 from oncehook.store import deliveries, revisions
 from oncehook.store.batch import Route, Session
-from oncehook.store.queries import Selection, Where, id_list
+from oncehook.store.queries import REPLACED, Selection, Where, id_list
 
 _CHANGES = {
     # Ordered ones rejoin their key's queue as blocked, and `promote` then picks its head.
@@ -80,6 +80,8 @@ def _eligible(states: Sequence[State], cutoff: Cutoff, *, sends: bool, by_state:
         terms.append("NOT (d.state = 'pending' AND d.awaits_report)")  # a workflow is at work on it
     if sends and (State.CANCELLED in states or State.DELIVERED in states):  # no others can have been erased
         terms.append("EXISTS (SELECT 1 FROM events WHERE id = d.event_id AND erased_at IS NULL)")
+    if sends and State.CANCELLED in states:
+        terms.append(f"NOT (d.state = 'cancelled' AND {REPLACED})")
     return " AND ".join(terms)
 
 
@@ -96,10 +98,7 @@ async def matching_deliveries(
     if scope.delivery is not None:
         terms.append(f"d.id = {where.bind(scope.delivery)}")
     if scope.latest_only:
-        terms.append(
-            "NOT EXISTS (SELECT 1 FROM deliveries o WHERE o.event_id = d.event_id"
-            " AND o.destination = d.destination AND o.id > d.id)"
-        )
+        terms.append(f"NOT {REPLACED}")
     # The ids come as one text: a row at a time, each would wait its turn for the interpreter while intake is busy.
     rows = await session.fetch(
         f"""
@@ -176,8 +175,32 @@ async def replay(session: Session, owed: Sequence[tuple[int, Route]], cutoff: Cu
         allowed |= {(event_id, name) for event_id in await replayable(session, ids, name, cutoff)}
     owed = [(event_id, route) for event_id, route in owed if (event_id, route.destination) in allowed]
     await deliveries.add(session, owed, deed.at)
+    if owed:
+        await _give_way_to_replays(session, [event_id for event_id, _ in owed], deed.at)
     await record(session, deed, [(event_id, route.destination) for event_id, route in owed])
     return len(owed)
+
+
+async def _give_way_to_replays(session: Session, event_ids: Sequence[int], now: Millis) -> None:
+    """A failed or held delivery that stayed would invite a retry, and so the same work once more."""
+    replaced = f"d.event_id IN ({id_list(event_ids)}) AND d.state IN ('failed', 'held') AND {REPLACED}"
+    await session.fetch(  # the replay takes its place at the head of its order key's queue
+        f"""
+        UPDATE deliveries SET blocked = FALSE WHERE id IN (
+            SELECT max(n.id) FROM deliveries d JOIN deliveries n USING (event_id, destination, order_key)
+            WHERE {replaced} AND NOT d.blocked GROUP BY d.id
+        ) AND state = 'pending'
+        """
+    )
+    queues = await session.fetch(
+        f"""
+        UPDATE deliveries AS d SET state = 'cancelled', due_at = $1, blocked = FALSE, awaits_report = FALSE,
+            note = 'replaced by a replay'
+        WHERE {replaced} RETURNING destination, order_key
+        """,
+        now,
+    )
+    await deliveries.promote(session, [(destination, order_key) for destination, order_key in queues])
 
 
 async def settle_conflict(session: Session, event_id: int, to: Standing, routes: Sequence[Route], deed: Deed) -> bool:

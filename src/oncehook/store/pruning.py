@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from oncehook.model import Millis
 from oncehook.store.batch import Session
 from oncehook.store.erasing import DELIVERIES, UNDISPUTED, none_of
-from oncehook.store.queries import id_list
+from oncehook.store.queries import REPLACED, id_list
 
-# What was cancelled is undelivered, and can still be retried. It stays until a person erases it.
-_UNDELIVERED = "d.state <> 'delivered' AND (d.state <> 'cancelled' OR e.erased_at IS NULL)"
+# What was cancelled is undelivered, and can still be retried. It stays until a person erases or replays it.
+_UNDELIVERED = f"d.state <> 'delivered' AND (d.state <> 'cancelled' OR (e.erased_at IS NULL AND NOT {REPLACED}))"
 # The time counts from the last thing that happened to an event, so that one mended today does not vanish today.
 _PAST_ITS_TIME = f"""
     e.received_at < $1 AND {UNDISPUTED} AND {none_of(DELIVERIES, f"{_UNDELIVERED} OR d.due_at >= $1")}

@@ -8,6 +8,10 @@ from msgspec import Struct, json
 from oncehook.model import Keying, Millis, Outcome, Standing, State
 from oncehook.store.batch import Session
 
+REPLACED = """
+    EXISTS (SELECT 1 FROM deliveries o WHERE o.event_id = d.event_id AND o.destination = d.destination AND o.id > d.id)
+"""
+"""Holds of a delivery d that has been replayed."""
 _BY_URGENCY = (State.FAILED, State.HELD, State.RUNNING, State.PENDING, State.CANCELLED, State.DELIVERED)
 
 
@@ -53,7 +57,10 @@ class Summary(Struct):
     @property
     def state(self) -> State | Standing:
         """The state of the delivery that most needs attention, or why there is none."""
-        states = {delivery.state for delivery in self.deliveries}
+        latest = {each.destination: each.id for each in sorted(self.deliveries, key=lambda each: each.id)}
+        states = {
+            each.state for each in self.deliveries if each.state is not State.CANCELLED or each.id in latest.values()
+        }
         return next((state for state in _BY_URGENCY if state in states), self.standing or Standing.UNWANTED)
 
 

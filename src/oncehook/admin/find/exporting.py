@@ -17,8 +17,14 @@ from oncehook.store.queries import Selection
 _COLUMNS = ("id", "received_at", "source", "type", "key", "state", "duplicates", "deliveries", "note", "body")
 _LONGEST_CELL = 32_000  # Excel's limit is a little above
 _PIECE = 200
-# What a spreadsheet would run as a formula, or round, or strip of its zeros.
-_NOT_TAKEN_AS_TEXT = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n']|\s*(?:0\d+|\d{12,}|[\d.]+[eE][+-]?\d+)\s*\Z")
+# What a spreadsheet would run as a formula, or round, or strip of its zeros, or take for a date.
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_REWRITTEN = (
+    r"0\d+|\d{12,}|[\d.]+[eE][+-]?\d+",
+    r"\d*[-/.,:][-/.,:\d]*",
+    rf"\d{{1,4}}[-/ ]?{_MONTH}(?:[-/ ]\d{{2,4}})?|{_MONTH}[-/ ]?\d{{1,4}}",
+)
+_NOT_TAKEN_AS_TEXT = re.compile(rf"\s*[=+\-@＝＋－＠]|[\t\r\n']|\s*(?:{'|'.join(_REWRITTEN)})\s*\Z")
 
 
 class Format(StrEnum):

@@ -42,7 +42,7 @@ def select(
     **names: str | None,
 ) -> Selection:
     """A selection from what a person typed."""
-    if state and (state := state.strip().lower()) not in STATES:
+    if state is not None and (state := state.strip().lower()) not in STATES:
         raise Problem(f'There is no state "{state}". {suggest(state, STATES)}')
     if text := names.get("text"):
         if not 0 < len(text.strip()) <= LONGEST_TEXT:

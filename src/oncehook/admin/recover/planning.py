@@ -55,6 +55,8 @@ async def make_plan(finder: Finder, move: Move, selection: Selection, options: O
     rule = RULES[move]
     if selection == Selection():
         raise Problem(f"Name events by id, or choose some, as in: oncehook events {move} --since 1h")
+    if options.to == "":
+        raise Problem("The destination to replay to is empty.")
     if options.to and move is not Move.REPLAY:
         raise Problem("Only a replay can go to another destination.")
     if options.original_settings and move is not Move.RETRY:
@@ -67,6 +69,11 @@ async def make_plan(finder: Finder, move: Move, selection: Selection, options: O
         await _choose_deliveries(finder, plan, selection)
     else:
         await _choose_events(finder, plan, selection)
+    if not plan.ids and (settings := finder.settings()):  # or a mistyped name would look like nothing left to do
+        if selection.destination:
+            require_destination(settings, selection.destination)
+        if selection.source and selection.source not in settings.sources:
+            raise NotFound(f'There is no source "{selection.source}". {suggest(selection.source, settings.sources)}')
     plan.ids.sort()
     return plan
 

@@ -51,6 +51,7 @@ class Exporting(Filter):
 
 
 class Choice(Filter):
+    ids: list[Id] = Field([], min_length=1, max_length=1000)  # a list that came out empty must not mean all
     delivery: Id | None = Field(None, description="Just this one of an event's deliveries.")
     original_settings: bool = Field(False, description="Retry with the settings of the first attempt.")
     to: str | None = Field(None, min_length=1, description="Replay to this destination.")
@@ -76,7 +77,7 @@ class RejectedListing(Paging):
 
 
 class RejectedChoice(Asked):
-    ids: list[Id] = Field([], max_length=10_000, description="Default: all of them.")
+    ids: list[Id] = Field([], min_length=1, max_length=10_000, description="Default: all of them.")
     source: str | None = None
     up_to: int | None = Field(None, description="From the preview: leave out later requests.")
 

@@ -27,8 +27,8 @@ def back_up(store: Path, target: Path, safe_to_repeat: Collection[str] = ()) -> 
         marks = ", ".join("?" * len(safe_to_repeat))
         copy.execute(
             f"""
-            UPDATE deliveries SET state = 'held', due_at = ?, note = ?
-            WHERE state = 'pending' AND state <> 'delivered' AND destination NOT IN ({marks})
+            UPDATE deliveries SET state = 'held', claim = NULL, due_at = ?, note = ?
+            WHERE state IN ('pending', 'running') AND state <> 'delivered' AND destination NOT IN ({marks})
             """,
             (wall_clock(), note, *safe_to_repeat),
         )
