@@ -55,8 +55,9 @@ async def serve(config: Config, on_ready: Callable[[Gateway], None]) -> None:
                 log.info("Stopping, once the attempts under way (%d) have ended. Signal again to stop now.", attempts)
             else:
                 log.info("Stopping.")
+            await gateway.dispatcher.finish_in_flight()  # with the ports open, for their steps and for senders
         gateway.intake.rejections.flush()
-        await gateway.dispatcher.finish_in_flight()
+        await gateway.committer.drain()
 
 
 def _stop_signal() -> asyncio.Event:

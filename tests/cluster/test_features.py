@@ -112,3 +112,17 @@ def test_pruning_by_several_nodes_keeps_up_and_spares_what_is_undelivered(start_
     )
     until(lambda: query(url, f"SELECT {counts}") == [(1, 1, 1, 0)], 60)
     assert (in_state(url, "failed"), sorted(sink.ids)) == ({"0"}, sorted(traffic.acknowledged))
+
+
+def test_a_node_that_is_stopping_leaves_its_share_of_a_rate_to_the_others(start_nodes, url, sink, gate, new_sink):
+    paced = new_sink().start()
+    tables = source() + destination(sink) + source("paced", "paced") + destination(paced, 'rate = "1/s"', "paced")
+    [older] = start_nodes(url, tables, ["all"])
+    older.send(event("slow"))
+    sink.wait_for(1)
+    [younger] = start_nodes(url, tables, ["all"])
+    older.process.terminate()
+    until(lambda: "Stopping" in older.log)
+    younger.send(event("e"), path="/hooks/paced")
+    paced.wait_for(1)
+    assert older.process.poll() is None

@@ -60,11 +60,8 @@ async def test_an_encoding_that_cannot_hold_all_text_is_refused(postgres):
     [
         ("postgres:hunter2@127.0.0.1:{port}/absent", 'database "absent" does not exist'),
         ("postgres:hunter2@127.0.0.1:{closed}/postgres", "unavailable: .*(refused|failed)"),
-        ("postgres:hunter2@127.0.0.1:port/postgres", "not a PostgreSQL URL"),
-        ("postgres:hunter2@127.0.0.1:99999/postgres", "not a PostgreSQL URL"),
-        ("localhost:hunter2/x@127.0.0.1:{port}/postgres", "percent-encoded"),
-        ("localhost:hunter2#x@127.0.0.1:{port}/postgres", "percent-encoded"),
-        ("localhost:hunter2?x@127.0.0.1:{port}/postgres", "percent-encoded"),
+        ("postgres:hunter2@127.0.0.1:port/postgres", "cannot be read"),
+        ("postgres:hunter2@127.0.0.1:99999/postgres", "cannot be read"),
         ("postgres:hunter2@127.0.0.1:{port}/postgres?sslmode=sometimes", "sslmode"),
         ("postgres:hunter2@127.0.0.1:{port}/postgres?colour=blue", 'parameter "colour"'),
     ],

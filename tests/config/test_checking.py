@@ -214,3 +214,21 @@ def test_a_line_of_dotenv_that_cannot_be_read_is_named_and_not_quoted(tmp_path):
     with pytest.raises(Problem, match=r"line 4 of .*\.env cannot be read") as raised:
         environment(tmp_path)
     assert "rotated" not in str(raised.value)
+
+
+@pytest.mark.parametrize("password", ["hunter2/x", "hunter2@x", "hunter2?x", "hunter2#x", "123/hunter2"])
+def test_a_database_url_with_a_raw_password_is_refused_and_not_quoted(tmp_path, password):
+    url = f"postgresql://app:{password}@db.example/shop"
+    (config := tmp_path / "oncehook.toml").write_text(
+        f'[server]\nstore = "{url}"\n{source()}[destinations.sink]\ndatabase = "{url}"\nsql = "SELECT 1"'
+    )
+    with pytest.raises(ConfigError) as raised:
+        load(config)
+    assert (str(raised.value).count("percent-encoded"), "hunter2" in str(raised.value)) == (2, False)
+
+
+def test_a_body_is_never_escaped_for_another_type_than_it_is_sent_as(tmp_path):
+    table = '[destinations.sink]\nurl = "http://127.0.0.1/"\nbody = "a={{ key }}"\nheaders.Content-Type = "text/xml"'
+    (config := tmp_path / "oncehook.toml").write_text(source() + table)
+    with pytest.raises(ConfigError, match="Write content_type"):
+        load(config)

@@ -14,7 +14,7 @@ import pytest
 import redis
 
 from tests.support.gateway import event, signed, source
-from tests.support.servers import Postgres, query
+from tests.support.servers import PgBouncer, Postgres, query
 from tests.support.waiting import until
 
 ADD_ONE = 'sql = "UPDATE accounts SET balance = balance + {{ body.amount }}"'
@@ -181,3 +181,34 @@ def test_twenty_kills_change_no_balance(gateway, postgres, redis_server):
         keys = [entry[b"key"] for _, entry in client.xrange("orders")]
     assert (on_postgres.balance, on_sqlite.balance, len(keys), len(set(keys))) == (events,) * 4
     assert any(delivery["attempts"] > 1 for each in gateway.events() for delivery in each["deliveries"])
+
+
+def test_sql_works_behind_a_pooler(gateway, postgres):
+    database, bouncer = Database(postgres.new_database()), PgBouncer(postgres).start()
+    try:
+        database.location, direct = bouncer.in_front_of(database.location), database.location
+        gateway.start(source() + database.table(f"{ADD_ONE}\nretry = []")).cli("destinations", "pause", "sink")
+        for n in range(60):
+            gateway.send(event(n, amount=1))
+        gateway.cli("destinations", "resume", "sink")
+        gateway.settled()
+    finally:
+        bouncer.remove()
+    assert query(direct, "SELECT balance FROM accounts") == [(60,)]
+
+
+def test_attempts_that_run_out_of_time_leave_nothing_waiting_on_the_server(gateway, postgres):
+    database = Database(postgres.new_database())
+    gateway.start(source() + database.table('sql = "SELECT pg_sleep(600)"\ntimeout = "300ms"\nretry = []'))
+    gateway.send(event("e"))
+    gateway.wait_for(e="failed")
+    sleeping = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'"
+    until(lambda: not database.run(sleeping))
+
+
+def test_redis_appends_nothing_if_it_may_not_set_the_marker(gateway, redis_server):
+    with redis.Redis.from_url(redis_server.url) as client:
+        client.execute_command("ACL SETUSER default -zadd")
+        gateway.start(source() + stream_table(redis_server)).send(event("e"))
+        until(lambda: gateway.attempts("e"))
+        assert client.xlen("orders") == 0

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.gateway import FAST_RETRY, destination, event, source
-from tests.support.waiting import listens, until
+from tests.support.waiting import until
 
 
 def is_gone(pid):
@@ -26,12 +26,13 @@ def test_sigterm_finishes_what_is_in_flight_and_starts_nothing(gateway, sink, ga
     sink.wait_for(2)
     for pid in (gateway.process.pid, *gateway.children()):  # as a service manager does
         os.kill(pid, signal.SIGTERM)
-    until(lambda: not listens(gateway.port))
+    until(lambda: "Stopping" in gateway.log)
+    assert gateway.send(event(5)).verdict == "accepted"
     gate.set()
     assert gateway.process.wait(30) == 0
-    assert list(gateway.states().values()) == ["delivered"] * 2 + ["pending"] * 3
+    assert list(gateway.states().values()) == ["delivered"] * 2 + ["pending"] * 4
     gateway.start().settled()
-    assert sorted(sink.ids) == list(range(5))
+    assert sorted(sink.ids) == list(range(6))
 
 
 @pytest.mark.parametrize(("settings", "state", "arrivals"), [("", "held", 1), (FAST_RETRY, "delivered", 2)])

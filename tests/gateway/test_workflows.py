@@ -122,3 +122,23 @@ def test_workflows_without_a_webhook_use_the_steps_token(gateway, sink):
         401,
         400,
     )
+
+
+def test_a_step_can_be_finished_while_the_gateway_stops(gateway, sink, gate):
+    gateway.start(source() + destination(sink, "steps = true")).send(event("e"))
+    steps = sink.wait_for(1)[0].headers["Oncehook-Steps"]
+    assert call(gateway, steps, "claim", name="invoice")["status"] == "go"
+    gateway.process.terminate()
+    until(lambda: "Stopping" in gateway.log)
+    assert call(gateway, steps, "finish", name="invoice", result=7)["status"] == "done"
+    gate.set()
+    assert (gateway.process.wait(30), gateway.states()) == (0, {"e": "delivered"})
+
+
+def test_a_secret_that_a_destination_echoes_reaches_neither_the_caller_nor_the_store(gateway, sink):
+    gateway.env["TOKEN"] = "the-destinations-token"
+    sink.answer = lambda arrival: (200, f"you sent {arrival.headers['Authorization']}".encode())
+    gateway.start(source(extra='reply.from = "sink"') + destination(sink, 'headers.Authorization = { env = "TOKEN" }'))
+    assert [gateway.send(event("e")).body for _ in range(2)] == [b"you sent [secret]"] * 2
+    gateway.stop()
+    assert b"the-destinations-token" not in (gateway.folder / "oncehook.db").read_bytes()

@@ -149,6 +149,10 @@ class Destination(Table, frozen=True, kw_only=True):
             yield from header_mistakes(name, f"headers.{name}")
             if name.lower() in OWN_HEADERS:
                 yield Mistake("oncehook sets this header itself", "Remove it.", f"headers.{name}")
+            elif name.lower() == "content-type" and self.body:  # values are escaped for content_type alone
+                yield Mistake(
+                    "with a body, this is a setting", 'Write content_type = "..." instead.', f"headers.{name}"
+                )
             elif name.lower() in seen:
                 yield Mistake("this header is set twice", "Keep one.", f"headers.{name}")
             seen.add(name.lower())

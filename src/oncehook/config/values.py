@@ -86,6 +86,8 @@ class Location(Value):
         scheme, _, rest = text.partition("://")
         if scheme.lower() not in ("postgresql", "postgres"):
             raise Mistake("this is neither a file nor a PostgreSQL URL", 'Write "data.db" or "postgresql://...".')
+        if "#" in rest or "@" in re.sub(r"^[^/?@]*@", "", rest).partition("?")[0] or re.match(r"[^/@]*\?[^=]*@", rest):
+            raise Mistake("this URL can be read in two ways", "Write any @ / ? # or % in its password percent-encoded.")
         return f"postgresql://{rest}"
 
     def secrets(self) -> list[str]:

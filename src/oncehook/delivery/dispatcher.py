@@ -65,13 +65,12 @@ class Dispatcher:
 
     def stop_claiming(self) -> None:
         self._claiming = False
+        self._store.stop_delivering()
         self._crew.hand_back()
 
     async def finish_in_flight(self) -> None:
-        await self._committer.drain()  # a commit under way may still bring claims
         while self._running:
             await asyncio.sleep(0.01)
-        await self._committer.drain()
 
     async def close(self) -> None:
         self._claiming = False

@@ -86,6 +86,9 @@ class Store(ABC):
         """This gateway's part of an allowance that the delivering ones divide among them. It can be 0."""
         return total
 
+    def stop_delivering(self) -> None:  # noqa: B027
+        """Leave this gateway's part of every allowance to the others."""
+
     async def lease_lost(self) -> None:
         """Wait until this gateway learns that it was taken for dead, so that its claims are no longer its own."""
         await asyncio.Event().wait()

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from oncehook.config import Destination
 from oncehook.model import Job, Millis, Result, storable
 from oncehook.notation.secrets import Scrubber
@@ -51,6 +53,8 @@ class Target(ABC):
 def bounded(result: Result, scrubber: Scrubber) -> Result:
     """Make a result fit to store. Masking comes before cutting, or half a secret could stay."""
     result.answer = scrubber.data(result.answer[: ANSWER_KEPT + scrubber.longest])[:ANSWER_KEPT]
+    if result.reply:
+        result.reply = replace(result.reply, body=scrubber.data(result.reply.body))
     if result.explanation:
         result.explanation = storable(scrubber.text(result.explanation))[:EXPLANATION_KEPT]
     if result.retry_after is not None:  # a destination may ask for more than any integer holds

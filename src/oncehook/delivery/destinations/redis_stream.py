@@ -12,9 +12,10 @@ from oncehook.delivery.destinations.base import ALREADY_APPLIED, Assignment, Tar
 from oncehook.delivery.destinations.outgoing import BodyShape
 from oncehook.model import Job, Millis, Outcome, Result
 
-# A script is not rolled back, so the call that can fail comes before the marker, whose type the first line tests.
+# A script is not rolled back, so the marker comes last, after two calls that change nothing have shown it can be set.
 _APPEND = """
 if redis.call('ZSCORE', KEYS[2], ARGV[1]) then return false end
+redis.call('ZADD', KEYS[2], 'XX', ARGV[2], ARGV[1])
 local entry = redis.call('XADD', KEYS[1], unpack(ARGV, 3))
 redis.call('ZADD', KEYS[2], ARGV[2], ARGV[1])
 return entry

@@ -9,15 +9,17 @@ from asyncpg import exceptions
 
 from oncehook.delivery.destinations import sql
 from oncehook.delivery.destinations.base import Assignment
-from oncehook.model import Millis, Result
+from oncehook.model import Millis, Problem, Result
 from oncehook.notation.templates import to_text
+from oncehook.store.postgres.dialing import Dialer
 
 _CONNECT_SECONDS = 10
 _MOST_REMEMBERED = 256
 # One round trip. The values are oncehook's own: hex digits, a checked name and a number.
 _BEGIN = "BEGIN; {}INSERT INTO oncehook_markers VALUES ('{}', '{}', {:d}) ON CONFLICT DO NOTHING"
 # "delivered" is recorded next, so the commit must be on disk even if the server is set not to wait for that.
-_WAIT_FOR_DISK = "SET LOCAL synchronous_commit = {}; "
+# The server has a time limit of its own, since it does not notice a client that has given up on a lock.
+_SETTINGS = "SET LOCAL synchronous_commit = {}; SET LOCAL statement_timeout = {:d}; "
 _PRUNE = """
     DELETE FROM oncehook_markers
     WHERE delivery IN (SELECT delivery FROM oncehook_markers WHERE owner = $1 AND received_at < $2 LIMIT 5000)
@@ -27,18 +29,19 @@ _OUTAGES = (
     *(exceptions.AdminShutdownError, exceptions.CrashShutdownError, exceptions.CannotConnectNowError),
     exceptions.ReadOnlySQLTransactionError,
 )
-_ERRORS = (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError, exceptions.InternalClientError)
+_ERRORS = (OSError, ValueError, Problem, asyncpg.PostgresError, asyncpg.InterfaceError, exceptions.InternalClientError)
 
 
 class PostgresTarget(sql.SqlTarget):
     def __init__(self, assignment: Assignment, url: str) -> None:
         super().__init__(assignment)
-        self._url = url
+        self._dialer = Dialer(url, "`database`")
         self._idle: list[asyncpg.Connection] = []  # never more than the destination's concurrency
         self._typed: dict[tuple[str, ...], str] = {}
         self._first_connection = asyncio.Lock()
         self._has_markers = False
-        self._durability = ""
+        self._settings = ""
+        self._limit = int(assignment.destination.timeout)
 
     async def apply(self, marker: sql.Marker, statements: list[sql.Statement]) -> Result:
         try:
@@ -47,7 +50,7 @@ class PostgresTarget(sql.SqlTarget):
             return sql.unreachable(error)
         try:
             async with asyncio.timeout(self.timeout):
-                fresh = await connection.execute(_BEGIN.format(self._durability, *marker)) == "INSERT 0 1"
+                fresh = await connection.execute(_BEGIN.format(self._settings, *marker)) == "INSERT 0 1"
                 counts = [await self._execute(connection, statement) for statement in statements] if fresh else None
                 await connection.execute("COMMIT")
         except _ERRORS as error:
@@ -55,7 +58,7 @@ class PostgresTarget(sql.SqlTarget):
             connection.terminate()  # which rolls back
             self._typed.clear()  # a table may have changed
             self._has_markers = False
-            if isinstance(error, TimeoutError):
+            if isinstance(error, TimeoutError | exceptions.QueryCanceledError):
                 return sql.timed_out()
             return sql.unreachable(error) if lost or isinstance(error, _OUTAGES) else sql.rolled_back(error)
         self._idle.append(connection)
@@ -78,7 +81,7 @@ class PostgresTarget(sql.SqlTarget):
             slots = [f"(${n}{cast})" for n, cast in enumerate(casts, 1)]
             return "".join([text + slot for text, slot in zip(texts, slots, strict=False)]) + texts[-1]
 
-        prepared = await connection.prepare(joined([""] * (len(texts) - 1)))
+        prepared = await connection.prepare(joined([""] * (len(texts) - 1)), name="")
         oids = [parameter.oid for parameter in prepared.get_parameters()]
         names = await connection.fetch("SELECT format_type(each, -1) FROM unnest($1::oid[]) each", oids)
         if len(self._typed) >= _MOST_REMEMBERED:
@@ -90,7 +93,8 @@ class PostgresTarget(sql.SqlTarget):
         while self._idle:
             if not (connection := self._idle.pop()).is_closed():
                 return connection
-        connection = await asyncpg.connect(self._url, timeout=_CONNECT_SECONDS)
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            connection = await self._dialer.connect()
         try:
             async with self._first_connection, asyncio.timeout(_CONNECT_SECONDS):
                 # Looking first lets a role without the right to create tables use one that was made for it.
@@ -98,7 +102,7 @@ class PostgresTarget(sql.SqlTarget):
                     await connection.execute(sql.CREATE_MARKERS)
                 self._has_markers = True
                 usual = await connection.fetchval("SHOW synchronous_commit")
-                self._durability = _WAIT_FOR_DISK.format("local" if usual == "off" else usual)
+                self._settings = _SETTINGS.format("local" if usual == "off" else usual, min(self._limit, 2**31 - 1))
         except BaseException:
             connection.terminate()
             raise

@@ -156,6 +156,10 @@ class PostgresStore(Store):
         each, spare = divmod(total, len(self._lease.delivering))
         return each + (self._lease.delivering.index(self._lease.node) < spare)
 
+    def stop_delivering(self) -> None:
+        if self._lease:
+            self._lease.role = "intake"
+
     async def lease_lost(self) -> None:
         assert self._lease
         await self._lease.lost.wait()

@@ -21,7 +21,7 @@ _BEATS_IN_LEASE = 10
 _RETRY_SECONDS = 0.25
 
 _JOIN = f"INSERT INTO nodes (name, role, started_at, seen_at) VALUES ($1, $2, $3, {NOW}) RETURNING id"
-_RENEW = f"UPDATE nodes SET seen_at = {NOW} WHERE id = $1 AND name = $2 RETURNING id"
+_RENEW = f"UPDATE nodes SET seen_at = {NOW}, role = $3 WHERE id = $1 AND name = $2 RETURNING id"
 _REAP = f"DELETE FROM nodes WHERE id IN (SELECT id FROM nodes WHERE seen_at < {NOW} - $1 FOR UPDATE SKIP LOCKED)"
 _DELIVERING = f"""
     SELECT array_agg(id ORDER BY id) FILTER (WHERE role <> 'intake'), count(*),
@@ -47,7 +47,7 @@ class Lease:
         self.lost = asyncio.Event()
         self._pool = Pool(url)
         self._name = f"{socket.gethostname()}:{os.getpid()}"
-        self._role, self._clock, self._span, self._on_trouble = role, clock, span, on_trouble
+        self.role, self._clock, self._span, self._on_trouble = role, clock, span, on_trouble
         self._started_at = clock()
         self._in_touch_since = self._renewed_at = 0.0
 
@@ -86,9 +86,9 @@ class Lease:
     async def _renew(self, session: Session, judging: bool) -> int:
         await self._clock.adjust(session)
         if self.node:
-            own = await session.fetch(_RENEW, self.node, self._name)
+            own = await session.fetch(_RENEW, self.node, self._name, self.role)
         else:
-            own = await session.fetch(_JOIN, self._name, self._role, self._started_at)
+            own = await session.fetch(_JOIN, self._name, self.role, self._started_at)
         [(delivering, self.nodes, silent)] = await session.fetch(_DELIVERING)
         self.delivering = delivering or []
         if silent:

@@ -2,14 +2,13 @@
 
 import asyncio
 from decimal import Decimal
-from urllib.parse import urlsplit
 
 import asyncpg
 from asyncpg import exceptions
 
-from oncehook.model import Problem
 from oncehook.store.base import StoreUnavailable
 from oncehook.store.batch import Operation, T
+from oncehook.store.postgres.dialing import Dialer
 from oncehook.store.postgres.session import PostgresSession
 
 CONNECT_SECONDS = 4
@@ -22,22 +21,21 @@ _PASSING = (
 )
 # Faults of the work itself, which no amount of waiting mends.
 _FAULTS = (exceptions.DataError, exceptions.IntegrityConstraintViolationError, exceptions.SyntaxOrAccessError)
-_MALFORMED = (
-    'server.store is not a PostgreSQL URL that can be used. Write "postgresql://user:password@host:5432/database", '
-    "with any @ / ? # or % in the password percent-encoded."
-)
 
 
 class Pool:
     """Connections that are made when needed, and dropped at any sign of trouble."""
 
     def __init__(self, url: str, size: int = 1) -> None:
-        self.behind_pooler = False
-        self._url = url
+        self._dialer = Dialer(url, "server.store")
         self._turns = asyncio.Semaphore(size)
         self._idle: list[asyncpg.Connection] = []
         self._busy: set[asyncpg.Connection] = set()
         self._drops = 0
+
+    @property
+    def behind_pooler(self) -> bool:
+        return self._dialer.behind_pooler
 
     async def transact(self, begin: str, operation: Operation[T], seconds: float | None = None) -> T:
         """`begin` opens the transaction. One that was cut off before its COMMIT is run again."""
@@ -73,40 +71,14 @@ class Pool:
         return result
 
     async def connect(self) -> asyncpg.Connection:
-        async with asyncio.timeout(CONNECT_SECONDS):
-            while True:
-                connection = await self._dial()
-                try:
-                    # A pooler makes up the process id. Behind one, prepared statements would be lost or mixed up.
-                    same_process = f"SELECT WHERE pg_backend_pid() = {connection.get_server_pid()}"
-                    behind_pooler = await connection.execute(same_process) == "SELECT 0"
-                    if self.behind_pooler or not behind_pooler:
-                        # Sums come back as plain numbers, as they do from SQLite.
-                        await connection.set_type_codec("numeric", schema="pg_catalog", encoder=str, decoder=_number)
-                        return connection
-                except BaseException:
-                    connection.terminate()
-                    raise
-                self.behind_pooler = True
-                connection.terminate()
-
-    async def _dial(self) -> asyncpg.Connection:
         try:
-            parts = urlsplit(self._url)
-            if "@" in (parts.path or parts.query) or parts.fragment or parts.netloc.count("@") > 1:
-                raise Problem(_MALFORMED)
-            return await asyncpg.connect(
-                self._url,
-                statement_cache_size=0 if self.behind_pooler else 200,
-                max_cached_statement_lifetime=0,
-                server_settings={"application_name": "oncehook"},
-            )
-        except exceptions.ClientConfigurationError as error:
-            raise Problem(f"server.store has an option that cannot be used: {error}") from None
+            async with asyncio.timeout(CONNECT_SECONDS):
+                connection = await self._dialer.connect()
         except FAILURES as error:
             raise unavailable(error) from None
-        except (ValueError, OverflowError):
-            raise Problem(_MALFORMED) from None  # the error itself may quote a piece of the password
+        # Sums come back as plain numbers, as they do from SQLite. For a built-in type this asks the server nothing.
+        await connection.set_type_codec("numeric", schema="pg_catalog", encoder=str, decoder=_number)
+        return connection
 
     def _drop_idle(self) -> None:
         while self._idle:

@@ -89,7 +89,8 @@ class PostgresSession:
 
     async def _hold(self, bulk: _Bulk, sql: str, rows: Sequence[Row]) -> bool:
         if sql not in self._types:
-            self._types[sql] = tuple(each.name for each in (await self.connection.prepare(sql)).get_parameters())
+            prepared = await self.connection.prepare(sql, name="")  # behind a pooler, a name could be taken
+            self._types[sql] = tuple(each.name for each in prepared.get_parameters())
         types = self._types[sql]
         arrays: list[Row] = list(zip(*rows, strict=True))
         if bulk.updates and len(set(arrays[0])) < len(rows):
