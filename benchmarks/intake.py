@@ -138,8 +138,9 @@ def run(report):
         "FastAPI, a commit per request": fastapi,
         "nginx": nginx,
     }
-    main = rig.in_turns(peers | {"oncehook, with a preset": functools.partial(oncehook, PRESET_SOURCE)})
-    ours, theirs, idle, plain, _, preset = main.values()
+    # The preset runs next to its baseline, as a shared machine's speed drifts.
+    main = rig.in_turns({"oncehook, with a preset": functools.partial(oncehook, PRESET_SOURCE)} | peers)
+    preset, ours, theirs, idle, plain, _ = main.values()
     columns = ("rate", "deliveries", "p50", "p99", "memory")
     rows = [(name, *map(figures.get, columns)) for name, figures in main.items()]
     report.table("1 KB events", ("Receiver", "Answers/s", "Deliveries/s", "p50 ms", "p99 ms", "MB"), rows)
