@@ -27,7 +27,7 @@ class Report:
         axes = figure.subplots()
         colours = ["#1f6f5c" if label.startswith("oncehook") else "#a9b1b7" for label in bars]
         axes.bar_label(axes.barh(list(bars), bars.values(), color=colours), map(_cell, bars.values()), padding=4)
-        axes.set_title(title, loc="left", fontweight="bold")
+        figure.suptitle(title, x=0.01, horizontalalignment="left", fontweight="bold")
         axes.invert_yaxis()
         axes.margins(x=0.12)
         axes.set_xticks([])
