@@ -168,6 +168,8 @@ def test_too_much_waiting_for_the_store_is_refused_at_once(shop):
 
 def test_idle_connections_cannot_shut_out_a_sender(shop, connect):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < hard < MOST_CONNECTIONS + 2000:
+        pytest.skip("needs 12,000 open files")
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, MOST_CONNECTIONS + 1000), hard))
     for _ in range(MOST_CONNECTIONS):
         connect().sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
