@@ -216,7 +216,7 @@ def test_a_line_of_dotenv_that_cannot_be_read_is_named_and_not_quoted(tmp_path):
     assert "rotated" not in str(raised.value)
 
 
-@pytest.mark.parametrize("password", ["hunter2/x", "hunter2@x", "hunter2?x", "hunter2#x", "123/hunter2"])
+@pytest.mark.parametrize("password", ["hunter2/x", "hunter2@x", "hunter2?x", "hunter2#x", "123/hunter2", "1?hunter2=x"])
 def test_a_database_url_with_a_raw_password_is_refused_and_not_quoted(tmp_path, password):
     url = f"postgresql://app:{password}@db.example/shop"
     (config := tmp_path / "oncehook.toml").write_text(

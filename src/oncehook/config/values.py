@@ -51,6 +51,14 @@ def check_url(url: str, schemes: tuple[str, ...] = ("http", "https")) -> None:
         raise Mistake("this URL needs a fixed host, without spaces or {{ }}", example)
 
 
+def _reads_two_ways(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return True
+    return bool("@" in (parts.path or parts.query) or parts.fragment or parts.netloc.count("@") > 1)
+
+
 class WebAddress(str, Value):
     """An http or https URL without a query."""
 
@@ -86,7 +94,7 @@ class Location(Value):
         scheme, _, rest = text.partition("://")
         if scheme.lower() not in ("postgresql", "postgres"):
             raise Mistake("this is neither a file nor a PostgreSQL URL", 'Write "data.db" or "postgresql://...".')
-        if "#" in rest or "@" in re.sub(r"^[^/?@]*@", "", rest).partition("?")[0] or re.match(r"[^/@]*\?[^=]*@", rest):
+        if _reads_two_ways(text):
             raise Mistake("this URL can be read in two ways", "Write any @ / ? # or % in its password percent-encoded.")
         return f"postgresql://{rest}"
 
