@@ -32,7 +32,7 @@ class Router:
     def routes(self, event: Event, now: Millis) -> Sequence[Route]:
         if self._always is not None:
             return self._always
-        routes = []
+        routes, fields = [], UNPARSED
         for name, destination in self._destinations.items():
             route = self._routes[name]
             if when := destination.when:
@@ -41,10 +41,10 @@ class Router:
                         continue
                 except TemplateFailed as error:
                     route = replace(route, failure=f"`when` cannot be judged: {error}. A retry delivers it regardless")
-            if (order := destination.order_by) and (
-                value := order.render(self._fields(event), event.headers, event.query)
-            ):
-                route = replace(route, order_key=key_digest("", value))
+            if destination.order_by:
+                fields = self._fields(event) if fields is UNPARSED else fields
+                if value := destination.order_by.render(fields, event.headers, event.query):
+                    route = replace(route, order_key=key_digest("", value))
             routes.append(route)
         return routes
 

@@ -56,15 +56,18 @@ _ADD_ANSWER = """
 _NO_ATTEMPT = (Outcome.UNSTARTED, Outcome.EXPIRED)
 
 
+def new_idempotency_keys(count: int) -> list[bytes]:
+    randomness = os.urandom(16 * count)
+    return [randomness[start : start + 16] for start in range(0, len(randomness), 16)]
+
+
 async def add(session: Session, owed: Sequence[tuple[int, Route]], now: Millis) -> None:
     """Create the deliveries that events are owed, in order."""
     if not owed:
         return
-    randomness = os.urandom(16 * len(owed))
     plain: list[Row] = []
     special: list[Row] = []
-    for n, (event_id, route) in enumerate(owed):
-        key = randomness[16 * n : 16 * n + 16]
+    for (event_id, route), key in zip(owed, new_idempotency_keys(len(owed)), strict=True):
         if route.is_plain:
             plain.append((event_id, route.destination, now + route.delay, key))
         else:

@@ -1,10 +1,10 @@
 """Deliveries that are claimed by the statement that creates them, so that their bodies need no reading back."""
 
-import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from oncehook.model import Job, Millis
 from oncehook.store.batch import Arrival, Claim, Claimed, Route, Session
+from oncehook.store.deliveries import new_idempotency_keys
 
 _ADD_RUNNING = """
     INSERT INTO deliveries (id, event_id, destination, state, due_at, idempotency_key, claim, attempts)
@@ -27,10 +27,7 @@ class FreshClaims:
 
     def open(self, delivery_ids: Sequence[int], paused: Collection[str]) -> None:
         """`delivery_ids` holds an unused id for each of `most_jobs`."""
-        randomness = os.urandom(16 * len(delivery_ids))
-        self._unused: Iterator[tuple[int, bytes]] = (
-            (each, randomness[16 * n : 16 * n + 16]) for n, each in enumerate(delivery_ids)
-        )
+        self._unused = zip(delivery_ids, new_idempotency_keys(len(delivery_ids)), strict=True)
         for name in paused:
             self._claims.pop(name, None)
 

@@ -41,7 +41,6 @@ class PostgresTarget(sql.SqlTarget):
         self._first_connection = asyncio.Lock()
         self._has_markers = False
         self._settings = ""
-        self._limit = int(assignment.destination.timeout)
 
     async def apply(self, marker: sql.Marker, statements: list[sql.Statement]) -> Result:
         try:
@@ -102,7 +101,8 @@ class PostgresTarget(sql.SqlTarget):
                     await connection.execute(sql.CREATE_MARKERS)
                 self._has_markers = True
                 usual = await connection.fetchval("SHOW synchronous_commit")
-                self._settings = _SETTINGS.format("local" if usual == "off" else usual, min(self._limit, 2**31 - 1))
+                millis = min(round(self.timeout * 1000), 2**31 - 1)
+                self._settings = _SETTINGS.format("local" if usual == "off" else usual, millis)
         except BaseException:
             connection.terminate()
             raise

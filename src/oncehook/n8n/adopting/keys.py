@@ -7,10 +7,10 @@ from oncehook.n8n.deduplications import Deduplication
 from oncehook.n8n.graph import Node, Workflow
 from oncehook.n8n.roles import CODE, DECISIONS, acts, sql_of
 from oncehook.n8n.tracing import Trace, changes_each_time, trace_at
+from oncehook.notation.units import DAY, SECOND
 
 _NAMES_AN_EVENT = re.compile(r"(?i)(?:event|delivery|message|update|webhook|request)[-_]?id|idempot")
 _NAMES_A_KIND = re.compile(r"(?i)(?:type|event|event_?name|topic|action|status|state|kind)\W*$")
-_DAY = 86_400
 
 
 def why_it_stays(workflow: Workflow, each: Deduplication) -> str | None:
@@ -62,7 +62,7 @@ def key_of(workflow: Workflow, each: Deduplication) -> list[str]:
 def window_of(each: Deduplication) -> str | None:
     """A key that expires within a day is meant to come again."""
     seconds = each.record.word("ttl", "60") if each.record and each.record.get("expire") is True else ""
-    return f"{seconds}s" if re.fullmatch("[1-9][0-9]{0,4}", seconds) and int(seconds) < _DAY else None
+    return f"{seconds}s" if re.fullmatch("[1-9][0-9]{0,4}", seconds) and int(seconds) * SECOND < DAY else None
 
 
 def _templates(script: str, each: Deduplication) -> list[str]:
